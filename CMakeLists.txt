@@ -88,6 +88,17 @@ function(tandem_add_schema name)
   add_dependencies(tandem_generated tandem_schema_${name})
 endfunction()
 
+# Sets OUTPUT to a hash of the files that the patterns match, and keeps it current.
+function(tandem_hash_sources output)
+  file(GLOB sources CONFIGURE_DEPENDS ${ARGN})
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${sources})
+  foreach(source IN LISTS sources)
+    file(SHA256 ${source} file_hash)
+    string(SHA256 hash "${hash}${file_hash}")
+  endforeach()
+  set(${output} ${hash} PARENT_SCOPE)
+endfunction()
+
 # Lets a source include "FOLDER/NAME.inc", which is the file's text as a string literal.
 function(tandem_embed)
   foreach(file ${ARGN})

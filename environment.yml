@@ -15,6 +15,7 @@ dependencies:
   - libxml2-devel
   - zstd
   - onednn=3.13.4=omp*
+  - libhwy=1
   - flatbuffers=25
   - cli11=2
   - nlohmann_json=3.12

@@ -8,6 +8,8 @@
 #include "graph/memory/census.h"
 #include "graph/passes/passes.h"
 #include "graph/pipeline.h"
+#include "graph/prelude.h"
+#include "ops/defs/conv.h"
 #include "runtime/disk_cache.h"
 #include "runtime/stopwatch.h"
 
@@ -24,16 +26,16 @@ struct Task {
 
 struct Tasks {
   std::vector<Task> distinct;
-  // For each node. None for a view.
+  // For each node. None for one that is left out, such as a view.
   std::vector<int> of_node;
 };
 
-Tasks list_tasks(const Graph& graph) {
+Tasks list_tasks(const Graph& graph, const std::function<bool(const Node&)>& wants) {
   Tasks tasks;
   std::unordered_map<std::string, int> known;
   for (const Node& node : graph.nodes) {
     int& number = tasks.of_node.emplace_back(kNone);
-    if (node.is_view()) continue;
+    if (!wants(node)) continue;
     Problem problem = problem_of(graph, node);
     const auto [entry, is_new] = known.try_emplace(problem.text(), static_cast<int>(known.size()));
     if (is_new) tasks.distinct.push_back({std::move(problem), node.origin.layer});
@@ -43,15 +45,18 @@ Tasks list_tasks(const Graph& graph) {
 }
 
 void choose_kernels(std::vector<Task>& tasks, KernelChooser& chooser, int64_t room) {
-  const auto is_tuned = [&](const Task& task) { return chooser.tunes(task.problem); };
+  const auto is_tuned = [&](const Task& task) {
+    return chooser.tunes(task.problem) && !chooser.choices().contains(task.problem.text());
+  };
   const auto total = static_cast<int>(std::ranges::count_if(tasks, is_tuned));
   int done = 0;
   for (Task& task : tasks) {
     throw_if_interrupted();
+    const bool counts = is_tuned(task);
     task.choice = chooser.choose(task.problem, task.layer, room);
     task.prepared.algorithm = task.choice.name;
     task.prepared.workspace_bytes = task.choice.workspace_bytes;
-    if (is_tuned(task) && chooser.policy().on_progress) chooser.policy().on_progress(++done, total);
+    if (counts && chooser.policy().on_progress) chooser.policy().on_progress(++done, total);
   }
 }
 
@@ -127,45 +132,123 @@ int64_t require_room(const Graph& graph, const MemoryPlan& plan) {
   return available - plan.total_bytes();
 }
 
+namespace {
+
+class Compiler {
+ public:
+  Compiler(int level, KernelChooser& chooser, IrDump& dump, CompileTimes& times)
+      : level_(level), chooser_(chooser), dump_(dump), times_(times) {}
+
+  Executable compile(Graph graph) {
+    timed(times_.plan, [&] { graph = rewrite(std::move(graph), level_, dump_); });
+    if (!chooser_.policy().fuses_convolutions || graph.device != Device()) {
+      return make_executable(std::move(graph), dump_);
+    }
+    graph = with_fused_convolutions(graph);
+    std::optional<SplitGraph> split;
+    timed(times_.plan, [&] { split = split_off_prelude(graph); });
+    if (!split) return make_executable(std::move(graph), dump_);
+    Executable executable = make_executable(std::move(split->rest), dump_);
+    executable.set_prelude(make_executable(std::move(split->prelude), no_dump_));
+    return executable;
+  }
+
+ private:
+  bool is_dry_run() const { return chooser_.policy().is_dry_run; }
+
+  MemoryPlan plan(const Graph& graph, std::vector<int64_t> workspace_bytes = {}) const {
+    workspace_bytes.resize(graph.nodes.size());
+    MemoryPlan result;
+    timed(times_.plan,
+          [&] { result = plan_memory(graph, workspace_bytes, reuses_inputs(level_)); });
+    return result;
+  }
+
+  // What memory leaves for a kernel's workspace.
+  int64_t room_in(const Graph& graph) const {
+    return is_dry_run() ? 0 : require_room(graph, plan(graph));
+  }
+
+  void untuned(const std::function<void()>& work) {
+    const double tuned_before = chooser_.tune_seconds();
+    timed(times_.kernels, work);
+    times_.kernels -= chooser_.tune_seconds() - tuned_before;
+  }
+
+  Graph with_fused_convolutions(const Graph& graph) {
+    const auto is_convolution = [](const Node& node) { return node.op.traits().is_tuned; };
+    // Fusion saves memory, so a step is refused before tuning only if it could not fit with all of
+    // it.
+    Graph best_case;
+    timed(times_.plan, [&] {
+      const auto any = [&](const Node& node) {
+        return is_one_of<Conv, ConvGradInput, ConvGradWeight>(node.op) ? "direct" : "";
+      };
+      best_case = arrange(fuse_convolutions(graph, any), level_, no_dump_);
+    });
+    const int64_t room = room_in(best_case);
+
+    Tasks tasks;
+    untuned([&] {
+      tasks = list_tasks(graph, is_convolution);
+      choose_kernels(tasks.distinct, chooser_, room);
+    });
+    const auto algorithm_of = [&](const Node& node) {
+      const int task = tasks.of_node[&node - graph.nodes.data()];
+      const std::string name = task == kNone ? "" : tasks.distinct[task].choice.name;
+      return chooser_.table().fuses(name) ? name : "";
+    };
+    Graph fused;
+    timed(times_.plan, [&] {
+      fused = run_pass(
+          "fuse_convolutions", [&] { return fuse_convolutions(graph, algorithm_of); }, dump_);
+    });
+    return fused;
+  }
+
+  Executable make_executable(Graph graph, IrDump& dump) {
+    timed(times_.plan, [&] { graph = arrange(std::move(graph), level_, dump); });
+    const int64_t room = room_in(graph);
+
+    Tasks tasks;
+    untuned([&] {
+      tasks = list_tasks(graph, [](const Node& node) { return !node.is_view(); });
+      choose_kernels(tasks.distinct, chooser_, room);
+      graph.device.backend().allocator().trim();
+      if (!is_dry_run()) make_kernels(tasks.distinct, /*generated=*/false);
+    });
+    const auto is_unmade = [](const Task& task) { return !task.prepared.kernel; };
+    if (!is_dry_run() && std::ranges::any_of(tasks.distinct, is_unmade)) {
+      timed(times_.jit, [&] {
+        make_kernels(tasks.distinct, /*generated=*/true);
+        DiskCache::flush_all();
+      });
+    }
+
+    std::vector<PreparedKernel> kernels(graph.nodes.size());
+    std::vector<int64_t> workspace_bytes(graph.nodes.size());
+    for (NodeId id = 0; id < graph.nodes.size(); ++id) {
+      if (tasks.of_node[id] != kNone) kernels[id] = tasks.distinct[tasks.of_node[id]].prepared;
+      workspace_bytes[id] = kernels[id].workspace_bytes;
+    }
+    MemoryPlan final_plan = plan(graph, std::move(workspace_bytes));
+    if (!is_dry_run()) require_room(graph, final_plan);
+    if (dump.is_on()) dump_kernels(graph, tasks, final_plan, dump);
+    return {std::move(graph), std::move(kernels), std::move(final_plan)};
+  }
+
+  int level_;
+  KernelChooser& chooser_;
+  IrDump& dump_;
+  IrDump no_dump_;
+  CompileTimes& times_;
+};
+
+}  // namespace
+
 Executable compile_graph(Graph graph, int level, KernelChooser& chooser, IrDump& dump,
                          CompileTimes& times) {
-  std::vector<int64_t> workspace_bytes;
-  MemoryPlan plan;
-  const auto make_plan = [&] { plan = plan_memory(graph, workspace_bytes, reuses_inputs(level)); };
-  timed(times.plan, [&] {
-    graph = optimize(std::move(graph), level, dump);
-    workspace_bytes.resize(graph.nodes.size());
-    make_plan();
-  });
-  const bool is_dry_run = chooser.policy().is_dry_run;
-  const int64_t room = is_dry_run ? 0 : require_room(graph, plan);
-
-  Tasks tasks;
-  const double tuned_before = chooser.tune_seconds();
-  timed(times.kernels, [&] {
-    tasks = list_tasks(graph);
-    choose_kernels(tasks.distinct, chooser, room);
-    graph.device.backend().allocator().trim();
-    if (!is_dry_run) make_kernels(tasks.distinct, /*generated=*/false);
-  });
-  times.kernels -= chooser.tune_seconds() - tuned_before;
-  const auto is_unmade = [](const Task& task) { return !task.prepared.kernel; };
-  if (!is_dry_run && std::ranges::any_of(tasks.distinct, is_unmade)) {
-    timed(times.jit, [&] {
-      make_kernels(tasks.distinct, /*generated=*/true);
-      DiskCache::flush_all();
-    });
-  }
-
-  std::vector<PreparedKernel> kernels(graph.nodes.size());
-  for (NodeId id = 0; id < graph.nodes.size(); ++id) {
-    if (tasks.of_node[id] != kNone) kernels[id] = tasks.distinct[tasks.of_node[id]].prepared;
-    workspace_bytes[id] = kernels[id].workspace_bytes;
-  }
-  timed(times.plan, make_plan);
-  if (!is_dry_run) require_room(graph, plan);
-  if (dump.is_on()) dump_kernels(graph, tasks, plan, dump);
-  return {std::move(graph), std::move(kernels), std::move(plan)};
+  return Compiler(level, chooser, dump, times).compile(std::move(graph));
 }
 
 }  // namespace tandem

@@ -1,11 +1,21 @@
 #include "graph/executable.h"
 
+#include <atomic>
+
 #include "graph/memory/arena_announcer.h"
 #include "graph/memory/census.h"
 #include "ops/tensor_impl.h"
+#include "runtime/scoped_value.h"
 #include "runtime/valgrind.h"
 
 namespace tandem {
+
+namespace {
+
+// Only an executable writes to a buffer that holds values already. This counts the runs that did.
+std::atomic<int64_t> updating_runs = 0;
+
+}  // namespace
 
 Problem problem_of(const Graph& graph, const Node& node) {
   return {node.op, graph.types(node.inputs), graph.types(node.outputs), graph.device};
@@ -16,7 +26,8 @@ Executable::Executable(Graph graph, std::vector<PreparedKernel> kernels, MemoryP
       kernels_(std::move(kernels)),
       plan_(std::move(plan)),
       arena_(Arena::of(graph_.device)),
-      outputs_(graph_.outputs.size()) {
+      outputs_(graph_.outputs.size()),
+      updates_(graph_.results().size() > graph_.outputs.size()) {
   for (NodeId id = 0; id < graph_.nodes.size(); ++id) {
     const Node& node = graph_.nodes[id];
     if (node.is_view()) continue;
@@ -38,6 +49,27 @@ std::vector<Replayer::Operand> Executable::operands() const {
   for (const ValueId output : graph_.outputs)
     all.push_back({graph_.type(output).bytes(), false, true});
   return all;
+}
+
+void Executable::set_prelude(Executable prelude) {
+  prelude.updates_ = false;
+  prelude_buffers_.resize(prelude.graph_.captures.size());
+  prelude_ = std::make_unique<Executable>(std::move(prelude));
+}
+
+void Executable::refresh_prelude() {
+  const std::vector<Capture>& captures = prelude_->graph_.captures;
+  const auto is_same = [](const Capture& capture, const std::weak_ptr<Buffer>& seen) {
+    return seen.lock() == buffer_of(capture.tensor);
+  };
+  const int64_t updates = updating_runs;
+  if (updates == prelude_updates_ && std::ranges::equal(captures, prelude_buffers_, is_same))
+    return;
+  // It is no part of a step, which a profile takes to be the same each time.
+  const ScopedValue unobserved(current_observer(), nullptr);
+  prelude_->run({});
+  for (size_t i = 0; i < captures.size(); ++i) prelude_buffers_[i] = buffer_of(captures[i].tensor);
+  prelude_updates_ = updates;
 }
 
 void Executable::bind(TensorSpan inputs) {
@@ -102,7 +134,9 @@ Tensors Executable::run(TensorSpan inputs) {
   if (graph_.device.backend().is_absent()) {
     fail("{} is a target to compile for, and cannot run a step", graph_.device.name());
   }
+  if (prelude_) refresh_prelude();
   const std::unique_lock lock = arena_->lock();
+  if (updates_) ++updating_runs;
   bind(inputs);
   // An observer has to see each launch.
   if (replayer_ && current_observer() == nullptr) {

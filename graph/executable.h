@@ -19,6 +19,9 @@ class Executable {
   // `kernels` has an entry for each node, which is empty for a view.
   Executable(Graph graph, std::vector<PreparedKernel> kernels, MemoryPlan plan);
 
+  // Runs it before a call, if its captures may have changed since it last ran.
+  void set_prelude(Executable prelude);
+
   // The inputs have the graph's types.
   Tensors run(TensorSpan inputs);
 
@@ -35,6 +38,7 @@ class Executable {
   };
 
   std::vector<Replayer::Operand> operands() const;
+  void refresh_prelude();
   void bind(TensorSpan inputs);
   void launch_all(Stream& stream, Replayer::Addresses bases);
   void notify(Observer& observer, NodeId id, const KernelArgs& args) const;
@@ -51,6 +55,12 @@ class Executable {
   std::vector<std::shared_ptr<Buffer>> inputs_;
   std::vector<std::shared_ptr<Buffer>> outputs_;
   std::optional<Replayer> replayer_;
+  std::unique_ptr<Executable> prelude_;
+  // What the prelude last ran on: its captures' buffers, and the count of updates in place.
+  std::vector<std::weak_ptr<Buffer>> prelude_buffers_;
+  int64_t prelude_updates_ = -1;
+  // Whether it writes over tensors that a prelude may have read.
+  bool updates_ = false;
   // Made for the first observer.
   std::optional<std::vector<TensorLife>> lives_;
 };

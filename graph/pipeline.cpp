@@ -15,7 +15,7 @@ struct Pass {
   bool is_for_gpus = false;
 };
 
-constexpr std::array kPipeline{
+constexpr std::array kRewrites{
     // Local rewrites. Removing dead code first gives the next pass true counts of readers.
     Pass{"simplify", simplify, 1},
     Pass{"remove_dead_code", remove_dead_code, 1},
@@ -30,7 +30,12 @@ constexpr std::array kPipeline{
     // Only a GPU's generated code takes masks, and only a GPU pays dearly for each launch.
     Pass{"pack_masks", pack_masks, 3, true},
     Pass{"batch_small_ops", batch_small_ops, 3, true},
-    // From here on the order of the nodes matters.
+};
+
+// Between these two lists, on a CPU, come fast-run's choices and `fuse_convolutions`.
+
+// From here on the order of the nodes matters.
+constexpr std::array kArrangements{
     Pass{"schedule", schedule, 2},
     Pass{"insert_copies", insert_copies, 0},
 };
@@ -48,18 +53,31 @@ void check_and_dump(const Graph& graph, std::string_view stage, double seconds, 
   }
 }
 
-}  // namespace
-
-Graph optimize(Graph graph, int level, IrDump& dump) {
-  if (dump.is_on()) dump.write("trace.txt", to_text(graph));
-  for (const Pass& pass : kPipeline) {
+Graph run_passes(std::span<const Pass> passes, Graph graph, int level, IrDump& dump) {
+  for (const Pass& pass : passes) {
     if (pass.level > level || (pass.is_for_gpus && !is_gpu(graph.device))) continue;
-    throw_if_interrupted();
-    const Stopwatch stopwatch;
-    graph = pass.run(graph);
-    check_and_dump(graph, pass.name, stopwatch.seconds(), dump);
+    graph = run_pass(pass.name, [&] { return pass.run(graph); }, dump);
   }
   return graph;
+}
+
+}  // namespace
+
+Graph run_pass(std::string_view name, const std::function<Graph()>& pass, IrDump& dump) {
+  throw_if_interrupted();
+  const Stopwatch stopwatch;
+  Graph graph = pass();
+  check_and_dump(graph, name, stopwatch.seconds(), dump);
+  return graph;
+}
+
+Graph rewrite(Graph graph, int level, IrDump& dump) {
+  if (dump.is_on()) dump.write("trace.txt", to_text(graph));
+  return run_passes(kRewrites, std::move(graph), level, dump);
+}
+
+Graph arrange(Graph graph, int level, IrDump& dump) {
+  return run_passes(kArrangements, std::move(graph), level, dump);
 }
 
 }  // namespace tandem

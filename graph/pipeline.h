@@ -1,5 +1,7 @@
 #pragma once
 
+#include <functional>
+
 #include "graph/graph.h"
 #include "graph/ir_dump.h"
 
@@ -7,8 +9,13 @@ namespace tandem {
 
 inline constexpr int kHighestLevel = 3;
 
-// Runs the passes of a level, and verifies the graph after each. The result is ready to be planned.
-Graph optimize(Graph graph, int level, IrDump& dump);
+// These run the passes of a level, and verify the graph after each. The passes of `rewrite` need to
+// know nothing of the kernels, and those of `arrange` leave the graph ready to be planned.
+Graph rewrite(Graph graph, int level, IrDump& dump);
+Graph arrange(Graph graph, int level, IrDump& dump);
+
+// For a pass that needs more than the graph.
+Graph run_pass(std::string_view name, const std::function<Graph()>& pass, IrDump& dump);
 
 // Whether the memory planner may write a result over an input that it is the last to read.
 constexpr bool reuses_inputs(int level) { return level >= 2; }

@@ -120,6 +120,8 @@ StepRunner::StepRunner(Function function, const CompileOptions& options)
   }
   if (options.workspace_limit.value_or(0) < 0) fail("the workspace limit cannot be negative");
   policy() = {options.fast_run, options.deterministic, options.workspace_limit, options.tf32};
+  policy().fuses_convolutions =
+      options.fast_run && !options.eager && options.opt_level == kHighestLevel;
   // This is where the graph and the JIT, which do not know each other, meet.
   static std::once_flag once;
   std::call_once(once, [] { jit::add_kernels(KernelTable::global()); });

@@ -27,12 +27,6 @@ target_link_options(tandem PRIVATE LINKER:--exclude-libs,ALL LINKER:--gc-section
 
 # Cached code is keyed by the generator that made it, so a change here never meets stale code.
 # A GPU kernel's key holds its MLIR, so there only the lowering counts.
-file(GLOB generator_sources CONFIGURE_DEPENDS *.cpp *.h ../ops/cpu/tiled_loop.h gpu/kernel_module.*
-                                              gpu/ptx.cpp)
-set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${generator_sources})
-foreach(source IN LISTS generator_sources)
-  file(SHA256 ${source} file_hash)
-  string(SHA256 generator_hash "${generator_hash}${file_hash}")
-endforeach()
+tandem_hash_sources(generator_hash *.cpp *.h ../ops/cpu/tiled_loop.h gpu/kernel_module.* gpu/ptx.cpp)
 set_source_files_properties(kernels.cpp gpu/kernels.cpp PROPERTIES
   COMPILE_DEFINITIONS TANDEM_GENERATOR_HASH="${generator_hash}")

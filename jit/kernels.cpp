@@ -6,6 +6,7 @@
 #include "jit/host_code.h"
 #include "jit/once_map.h"
 #include "jit/tile_code.h"
+#include "ops/cpu/conv/families.h"
 #include "ops/cpu/tiled_loop.h"
 #include "ops/defs/fused.h"
 #include "runtime/disk_cache.h"
@@ -35,14 +36,15 @@ TileCode tile_code(const LoopNest& nest) {
   return loaded.get(key, [&] { return load_or_compile(nest, key); });
 }
 
+TileFunction compiled_tile(const std::shared_ptr<const LoopNest>& nest) {
+  return [code = tile_code(*nest)](const Tile& tile) {
+    code(tile.pointers, tile.accumulators, tile.lanes, tile.first_row, tile.end_row, tile.columns);
+  };
+}
+
 void list(const Problem& problem, const Offer& offer) {
   const auto nest = std::make_shared<const LoopNest>(problem.op.get<Fused>().program);
-  Candidate candidate = tiled_loop_candidate(nest, problem.threads, [nest] {
-    return [code = tile_code(*nest)](const Tile& tile) {
-      code(tile.pointers, tile.accumulators, tile.lanes, tile.first_row, tile.end_row,
-           tile.columns);
-    };
-  });
+  Candidate candidate = tiled_loop_candidate(nest, problem.threads, compiled_tile);
   candidate.source = [nest] { return tile_source(*nest); };
   offer(std::move(candidate));
 }
@@ -51,6 +53,7 @@ void list(const Problem& problem, const Offer& offer) {
 
 void add_kernels(KernelTable& table) {
   table.add_first({"jit", DeviceKind::kCpu, is_one_of<Fused>, list});
+  table.add(fused_convolution_family("fused", compiled_tile));
 }
 
 int64_t compiled_kernel_count() { return compiled_count + gpu::compiled_kernel_count(); }

@@ -1,7 +1,17 @@
 find_package(dnnl 3 CONFIG REQUIRED)
 
+find_package(hwy 1.2 CONFIG REQUIRED)
 tandem_add_schema(tuning_cache)
-tandem_add_part(tandem_ops LINK DNNL::dnnl flatbuffers::flatbuffers)
+tandem_add_part(tandem_ops LINK DNNL::dnnl hwy::hwy flatbuffers::flatbuffers)
 # Their loops vectorise only at -O3, and only if comparisons are known not to trap.
-set_source_files_properties(cpu/interpreter.cpp cpu/pool.cpp PROPERTIES
+set_source_files_properties(cpu/interpreter.cpp cpu/pool.cpp cpu/conv/lookahead.cpp
+                            cpu/conv/weights.cpp PROPERTIES
   COMPILE_OPTIONS "-O3;-fno-trapping-math")
+# These optimisations reorder the unrolled products and add counters, until registers spill.
+set_source_files_properties(cpu/simd/product.cpp PROPERTIES
+  COMPILE_OPTIONS "$<$<CXX_COMPILER_ID:GNU>:-fno-ivopts;-fno-tree-ter>")
+
+# Fast-run's timings of our own kernels hold only for these sources.
+tandem_hash_sources(kernel_hash cpu/conv/* cpu/simd/*)
+set_source_files_properties(cpu/conv/families.cpp PROPERTIES
+  COMPILE_DEFINITIONS TANDEM_KERNEL_HASH="${kernel_hash}")

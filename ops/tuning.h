@@ -22,6 +22,8 @@ struct Trial {
   double error = 0;
   // Why it cannot be chosen. Empty if it can.
   std::string rejection;
+  // What the choice adds to `seconds` for the passes over memory that it could not take in.
+  double unfused_seconds = 0;
 };
 
 struct TuningRecord {
@@ -47,6 +49,8 @@ struct KernelPolicy {
   std::optional<int64_t> workspace_limit;
   // Lets a GPU's convolutions and matrix products of f32 use TF32.
   bool tf32 = false;
+  // Convolutions that can, will take in the loops around them.
+  bool fuses_convolutions = false;
   // Only the sizes are wanted. No kernel is timed or made, and a step need not fit in memory.
   bool is_dry_run = false;
   // With fast-run, these are used without timing wherever they exist and are allowed, so that a

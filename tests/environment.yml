@@ -6,6 +6,7 @@ dependencies:
   - python=3.11
   - pytorch=2.13.0=cpu_mkl*
   - torchvision=0.28.0=cpu*
+  - onnx=1.22
   - safetensors
   - gperftools
   - huggingface_hub
@@ -20,4 +21,5 @@ dependencies:
   - biome=2.4
   - pip
   - pip:
+      - onnxruntime==1.*
       - playwright==1.*

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ops/defs/fused.h"
+#include "ops/defs/fused_conv.h"
 
 namespace tandem {
 
@@ -28,6 +29,10 @@ bool can_overwrite(const Graph& graph, const Node& node, ValueId root, ValueId o
     if (graph.root(node.inputs[i]) != root) continue;
     if (const auto* batch = node.op.get_if<FusedBatch>()) {
       if (!batch->can_overwrite(i, number)) return false;
+      continue;
+    }
+    if (const auto* conv = node.op.get_if<FusedConv>()) {
+      if (!conv->can_overwrite(i, number)) return false;
       continue;
     }
     if (!node.op.is_loop()) return false;

@@ -1,6 +1,8 @@
 // Each pass is a function from graph to graph, in a file of its own. pipeline.cpp orders them.
 #pragma once
 
+#include <functional>
+
 #include "graph/graph.h"
 
 namespace tandem {
@@ -17,6 +19,10 @@ Graph decompose(const Graph& graph);
 Graph join_conv_statistics(const Graph& graph);
 // Gathers maps and reductions into `Fused` ops.
 Graph fuse(const Graph& graph);
+// The candidate that will run a node, if that can take in other work. Otherwise empty.
+using ConvAlgorithms = std::function<std::string(const Node&)>;
+// Moves fused ops into the CPU's convolutions beside them, as `FusedConv` ops.
+Graph fuse_convolutions(const Graph& graph, const ConvAlgorithms& algorithm_of);
 // Lets a fused op that only asks whether a value is zero, as a ReLU's gradient does, load one bit.
 Graph pack_masks(const Graph& graph);
 // Gathers the small fused ops at the start and the end of a step into `FusedBatch` ops.

@@ -207,12 +207,14 @@ TANDEM_VECTORISED void interpret(const LoopNest& nest, const Tile& tile) {
 void list(const Problem& problem, const Offer& offer) {
   const auto nest =
       std::make_shared<const LoopNest>(problem.op.program(problem.inputs, problem.outputs));
-  offer(tiled_loop_candidate(nest, problem.threads, [nest] {
-    return [nest](const Tile& tile) { interpret(*nest, tile); };
-  }));
+  offer(tiled_loop_candidate(nest, problem.threads, interpreted_tile));
 }
 
 }  // namespace
+
+TileFunction interpreted_tile(const std::shared_ptr<const LoopNest>& nest) {
+  return [nest](const Tile& tile) { interpret(*nest, tile); };
+}
 
 void add_interpreter(KernelTable& table) {
   table.add({"interpreter", DeviceKind::kCpu, &Op::is_loop, list});

@@ -16,6 +16,7 @@ namespace tandem {
 void add_interpreter(KernelTable& table);
 void add_pooling(KernelTable& table);
 void add_onednn_convolutions(KernelTable& table);
+void add_own_convolutions(KernelTable& table);
 void add_onednn_primitives(KernelTable& table);
 
 // With the instruction set that it uses.
@@ -23,6 +24,7 @@ std::string onednn_version();
 
 inline void add_cpu_kernels(KernelTable& table) {
   add_onednn_convolutions(table);
+  add_own_convolutions(table);
   add_onednn_primitives(table);
   add_pooling(table);
   add_interpreter(table);

@@ -73,7 +73,7 @@ class TiledLoop final : public Kernel {
     for (int64_t tile = 0; merges && tile < tiling_.tiles(); tile += tiling_.tiles_per_result) {
       double* total = partials + tile * tiling_.partial_size;
       for (int64_t other = 1; other < tiling_.tiles_per_result; ++other) {
-        merge(total, total + other * tiling_.partial_size);
+        merge_totals(*nest_, tiling_.lanes, total, total + other * tiling_.partial_size);
       }
       write_results(args, place_of(tile), total);
     }
@@ -117,14 +117,6 @@ class TiledLoop final : public Kernel {
         {pointers.data(), partial, tiling_.lanes, place.first_row, end_row, place.columns});
   }
 
-  void merge(double* total, const double* other) const {
-    for (const Accumulator& accumulator : nest_->accumulators) {
-      for (int64_t lane = 0; lane < tiling_.lanes; ++lane, ++total, ++other) {
-        *total = accumulator.merge(*total, *other);
-      }
-    }
-  }
-
   void write_results(const KernelArgs& args, const Place& place, const double* partial) const {
     const auto total = [&](int accumulator, int64_t column) {
       const double* lanes = partial + accumulator * tiling_.lanes;
@@ -134,17 +126,12 @@ class TiledLoop final : public Kernel {
       }
       return value;
     };
-    const auto count = static_cast<double>(nest_->reduced_count());
+    const int64_t count = nest_->reduced_count();
     for (const auto& [access, reducer, accumulator, squares] : nest_->results) {
       float* results = static_cast<float*>(args.outputs[access.operand]) + offset(access, place);
       for (int64_t column = 0; column < (nest_->reduces_columns ? 1 : place.columns); ++column) {
-        double value = total(accumulator, column);
-        if (reducer == Reducer::kMean || reducer == Reducer::kVariance) value /= count;
-        if (reducer == Reducer::kVariance) {
-          // In this order, std::max passes a NaN on.
-          value = std::max(total(squares, column) / count - value * value, 0.0);
-        }
-        results[column * access.column_stride] = static_cast<float>(value);
+        results[column * access.column_stride] =
+            reduced_value(reducer, total(accumulator, column), total(squares, column), count);
       }
     }
   }
@@ -157,14 +144,31 @@ class TiledLoop final : public Kernel {
 
 }  // namespace
 
+void merge_totals(const LoopNest& nest, int64_t lanes, double* totals, const double* other) {
+  for (const Accumulator& accumulator : nest.accumulators) {
+    const bool is_sum = accumulator.kind != Accumulator::Kind::kMax;
+    for (int64_t lane = 0; lane < lanes; ++lane, ++totals, ++other) {
+      *totals = is_sum ? *totals + *other : accumulator.merge(*totals, *other);
+    }
+  }
+}
+
+float reduced_value(Reducer reducer, double total, double squares, int64_t count) {
+  if (reducer == Reducer::kSum || reducer == Reducer::kMax) return static_cast<float>(total);
+  const double mean = total / static_cast<double>(count);
+  if (reducer == Reducer::kMean) return static_cast<float>(mean);
+  // In this order, std::max passes a NaN on.
+  return static_cast<float>(std::max(squares / static_cast<double>(count) - mean * mean, 0.0));
+}
+
 Candidate tiled_loop_candidate(const std::shared_ptr<const LoopNest>& nest, int threads,
-                               std::function<TileFunction()> make_tile_function) {
+                               TileCompiler compile) {
   for (const NestedAccess& load : nest->loads) TANDEM_CHECK(!load.is_packed);
   for (const auto& store : nest->stores) TANDEM_CHECK(!store.access.is_packed);
   const Tiling tiling(*nest, threads);
   return {.workspace_bytes = tiling.partials() * tiling.partial_size * int64_t{sizeof(double)},
-          .make = [nest, threads, make = std::move(make_tile_function)] {
-            return std::make_unique<TiledLoop>(nest, threads, make());
+          .make = [nest, threads, compile = std::move(compile)] {
+            return std::make_unique<TiledLoop>(nest, threads, compile(nest));
           }};
 }
 

@@ -23,9 +23,17 @@ struct Tile {
 };
 
 using TileFunction = std::function<void(const Tile&)>;
+using TileCompiler = std::function<TileFunction(const std::shared_ptr<const LoopNest>&)>;
 
-// `make_tile_function` is called only if the candidate is made.
+TileFunction interpreted_tile(const std::shared_ptr<const LoopNest>& nest);
+
+// Adds one tile's accumulators to another's.
+void merge_totals(const LoopNest& nest, int64_t lanes, double* totals, const double* other);
+// A reduction's result, from its accumulators over `count` points.
+float reduced_value(Reducer reducer, double total, double squares, int64_t count);
+
+// `compile` is called only if the candidate is made.
 Candidate tiled_loop_candidate(const std::shared_ptr<const LoopNest>& nest, int threads,
-                               std::function<TileFunction()> make_tile_function);
+                               TileCompiler compile);
 
 }  // namespace tandem

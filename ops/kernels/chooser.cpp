@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <limits>
 
+#include "ops/defs/conv.h"
 #include "ops/kernels/measure.h"
 #include "ops/kernels/tuning_cache.h"
 #include "runtime/stopwatch.h"
@@ -28,6 +29,16 @@ bool has_tf32_form(const Problem& problem) {
   const OpTraits& traits = problem.op.traits();
   return is_gpu(problem.device) && (traits.autocasts || traits.is_tuned) &&
          problem.outputs[0].dtype() == DType::kF32;
+}
+
+// An estimate, for a convolution that stands alone: on average, one loop reads each of its images
+// and another writes it, at the rate that a core draws from memory.
+double unfused_seconds(const Problem& problem) {
+  constexpr double kBytesPerSecondPerThread = 8e9;
+  constexpr int kThreadsThatFillMemory = 16;
+  const ConvGeometry conv(problem.op, problem.inputs);
+  return 2 * static_cast<double>(conv.input.bytes() + conv.output.bytes()) /
+         (kBytesPerSecondPerThread * std::min(problem.threads, kThreadsThatFillMemory));
 }
 
 Trial untried(const Candidate& candidate) {
@@ -101,6 +112,9 @@ Candidate KernelChooser::fastest(const Problem& problem, const std::string& laye
   };
   // Returns -1 if every trial is rejected.
   const auto judge = [&](std::vector<Trial>& trials) {
+    const auto fuses = [&](const Trial& trial) { return table_.fuses(trial.algorithm); };
+    const bool charges = policy_.fuses_convolutions && std::ranges::any_of(trials, fuses);
+    const auto cost = [](const Trial& trial) { return trial.seconds + trial.unfused_seconds; };
     int best = -1;
     for (int i = 0; i < trials.size(); ++i) {
       Trial& trial = trials[i];
@@ -109,7 +123,8 @@ Candidate KernelChooser::fastest(const Problem& problem, const std::string& laye
         trial.rejection = "its results are wrong";
       }
       if (!trial.rejection.empty()) continue;
-      if (best < 0 || trial.seconds * kLeastGain < trials[best].seconds) best = i;
+      if (charges && !fuses(trial)) trial.unfused_seconds = unfused_seconds(problem);
+      if (best < 0 || cost(trial) * kLeastGain < cost(trials[best])) best = i;
     }
     return best;
   };

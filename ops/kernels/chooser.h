@@ -12,6 +12,7 @@ class KernelChooser {
   explicit KernelChooser(const KernelTable& table = KernelTable::global()) : table_(table) {}
 
   KernelPolicy& policy() { return policy_; }
+  const KernelTable& table() const { return table_; }
   bool tunes(const Problem& problem) const;
 
   // `room` is the most workspace that memory leaves. Throws OutOfMemory if no candidate fits.

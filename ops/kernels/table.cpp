@@ -1,5 +1,7 @@
 #include "ops/kernels/table.h"
 
+#include <algorithm>
+
 #include "ops/cpu/kernels.h"
 #include "ops/cuda/kernels.h"
 #include "ops/defs/shape.h"
@@ -105,6 +107,13 @@ std::optional<Candidate> KernelTable::find(const Problem& problem, std::string_v
     });
   }
   return found;
+}
+
+bool KernelTable::fuses(std::string_view candidate) const {
+  const std::lock_guard lock(mutex_);
+  return std::ranges::any_of(families_, [&](const KernelFamily& family) {
+    return family.fuses && family.name == candidate.substr(0, candidate.find(':'));
+  });
 }
 
 std::string KernelTable::versions(const Problem& problem) const {

@@ -27,6 +27,8 @@ struct KernelFamily {
   std::function<std::string()> loaded_version;
   // Slow kernels, which are listed only if no earlier family has any.
   bool is_last_resort = false;
+  // Convolutions that can run as a `FusedConv`.
+  bool fuses = false;
 };
 
 template <class... Ops>
@@ -45,6 +47,7 @@ class KernelTable {
 
   void list(const Problem& problem, const Offer& offer) const;
   std::optional<Candidate> find(const Problem& problem, std::string_view name) const;
+  bool fuses(std::string_view candidate) const;
   // The names and versions of the families that serve the problem.
   std::string versions(const Problem& problem) const;
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "ops/loops/prune.h"
 #include "runtime/error.h"
 #include "runtime/types.h"
 
@@ -91,23 +92,8 @@ void LoopBuilder::reduce(int output, const TensorType& type, const Shape& space,
 }
 
 LoopProgram LoopBuilder::finish() && {
-  const std::vector<Instruction>& body = scalars_.body();
-  std::vector<bool> used(body.size());
-  for (const Store& store : program_.stores) used[store.value] = true;
-  for (const Reduction& reduction : program_.reductions) used[reduction.value] = true;
-  for (size_t id = body.size(); id-- > 0;) {
-    for (int arg = 0; used[id] && arg < arity(body[id].fn); ++arg) used[body[id].args[arg]] = true;
-  }
-
-  std::vector<int> new_id(body.size());
-  for (size_t id = 0; id < body.size(); ++id) {
-    if (!used[id]) continue;
-    new_id[id] = static_cast<int>(program_.body.size());
-    Instruction& kept = program_.body.emplace_back(body[id]);
-    for (int arg = 0; arg < arity(kept.fn); ++arg) kept.args[arg] = new_id[kept.args[arg]];
-  }
-  for (Store& store : program_.stores) store.value = new_id[store.value];
-  for (Reduction& reduction : program_.reductions) reduction.value = new_id[reduction.value];
+  program_.body = scalars_.body();
+  drop_unused_instructions(program_);
   return std::move(program_);
 }
 

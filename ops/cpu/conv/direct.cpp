@@ -1,0 +1,264 @@
+// The direct algorithm, forward and for the input's gradient: a matrix product with a row for each
+// target pixel.
+#include "ops/cpu/conv/algorithms.h"
+#include "ops/cpu/conv/split.h"
+#include "ops/cpu/conv/weights.h"
+#include "ops/cpu/conv/windows.h"
+#include "runtime/threads.h"
+
+namespace tandem::conv {
+namespace {
+
+struct Plan {
+  explicit Plan(Job given)
+      : job(std::move(given)),
+        weights(job),
+        passes(ceil_div(job.source.chunks.count(), knob("KCH", 8))),
+        split(job, limits()),
+        windows(job, split.most_units()) {
+    const int64_t pixels = split.most_units();
+    sum_floats = (pixels | 1) * job.target.chunks.width();
+    source = scratch.add<float>(most_chunks() * windows.chunk_floats());
+    sums = scratch.add<float>((passes > 1 ? split.most_panels() : 1) * sum_floats);
+    strips = scratch.add<Windows::Strip>(2 * windows.most_strips());
+    rows = scratch.add<int32_t>(2 * pixels);
+    segments = scratch.add<simd::Segment>(most_chunks() * weights.taps());
+
+    packed = workspace.add<float>(job.op.is_packed ? 0 : packed_floats());
+    total_count = PixelLoop::total_count(*job.op.epilogue);
+    totals = workspace.add<double>(split.tasks() * total_count);
+    scratches = workspace.add<std::byte>(job.threads * scratch.bytes());
+  }
+
+  int64_t most_chunks() const { return ceil_div(job.source.chunks.count(), passes); }
+  TargetSplit::Limits limits() const {
+    const WindowAxis height(job, 0);
+    const WindowAxis width(job, 1);
+    const int64_t panels = std::min(job.target.chunks.count(), passes > 1 ? knob("NCH", 8) : 64);
+    const int64_t source_floats = job.source.chunks.of({0, most_chunks()}).size() *
+                                  height.most_taps * std::min(width.stride, width.reach.size());
+    const int64_t phases = height.phase_count() * width.phase_count();
+    const int64_t floats = source_floats / phases + (passes > 1 ? panels : 1) * Chunks::kSize;
+    const int64_t pixels =
+        std::clamp<int64_t>(knob("DB", 256) * 256 / floats, knob("DMIN", 48) * phases,
+                            knob("DMAX", 96) * phases * Chunks::kSize / job.target.chunks.width());
+    return {job.target.pixels(), pixels / 24 * 24, 96 * phases, panels};
+  }
+
+  int64_t packed_floats() const { return weights.floats(); }
+  void pack(const void* weight, float* to) const {
+    const int64_t chunks = job.source.chunks.count();
+    const int64_t tasks = std::min<int64_t>(weights.count(), 4 * job.threads);
+    parallel_for(job.threads, tasks, [&](int64_t task, int) {
+      const Range blocks = Range{0, weights.count()}.share(task, tasks);
+      for (int64_t block = blocks.begin; block < blocks.end; ++block) {
+        weights.pack(weight, block / chunks, block % chunks,
+                     to + weights.offset(block / chunks, block % chunks));
+      }
+    });
+  }
+
+  Job job;
+  WeightBlocks weights;
+  // A deep source is taken in several passes, each with a share of its chunks.
+  int64_t passes;
+  TargetSplit split;
+  Windows windows;
+
+  Space scratch;
+  int64_t sum_floats;
+  Space::Piece<float> source, sums;
+  Space::Piece<Windows::Strip> strips;
+  Space::Piece<int32_t> rows;
+  Space::Piece<simd::Segment> segments;
+
+  Space workspace;
+  int64_t total_count;
+  Space::Piece<float> packed;
+  Space::Piece<double> totals;
+  Space::Piece<std::byte> scratches;
+};
+
+class Direct final : public Kernel, Plan {
+ public:
+  explicit Direct(const Plan& plan)
+      : Plan(plan),
+        first_reader_(windows.reader(job, /*is_private=*/false)),
+        other_reader_(windows.reader(job, /*is_private=*/true)),
+        epilogue_(*job.op.epilogue, {.row_step = job.target.chunks.width(), .bias = job.op.bias},
+                  job.compile) {}
+
+  void run(const KernelArgs& args) override {
+    const auto* filter = static_cast<const float*>(args.inputs[job.op.weight]);
+    if (!job.op.is_packed) {
+      pack(filter, packed.in(args.workspace));
+      filter = packed.in(args.workspace);
+    }
+    parallel_for(job.threads, split.tasks(), [&](int64_t task, int thread) {
+      Worker(*this, args, filter, task, thread).run();
+    });
+    epilogue_.finish_totals(args, totals.in(args.workspace), split.tasks());
+  }
+
+ private:
+  class Worker {
+   public:
+    Worker(const Direct& kernel, const KernelArgs& args, const float* filter, int64_t task,
+           int thread)
+        : k_(kernel),
+          args_(args),
+          filter_(filter),
+          task_(k_.split[task]),
+          reader_(task_.panels.begin == 0 ? k_.first_reader_ : k_.other_reader_),
+          scratch_(k_.scratches.in(args.workspace) + thread * k_.scratch.bytes()),
+          totals_(k_.totals.in(args.workspace) + task * k_.total_count) {}
+
+    void run() {
+      k_.epilogue_.clear_totals(totals_);
+      for (int64_t block = task_.blocks.begin; block < task_.blocks.end; ++block) {
+        strips_ = k_.windows.cut(k_.split.block(block), k_.strips.in(scratch_));
+        sort_pixels();
+        for (int64_t pass = 0; pass < k_.passes; ++pass) run_pass(block, pass);
+      }
+    }
+
+   private:
+    Range chunks_of(int64_t pass) const {
+      return k_.job.source.chunks.all().share(pass, k_.passes);
+    }
+    int64_t phase_count() const {
+      return k_.windows.height().phase_count() * k_.windows.width().phase_count();
+    }
+    int32_t* source_rows() const { return k_.rows.in(scratch_); }
+    int32_t* sum_rows() const { return source_rows() + k_.split.most_units(); }
+
+    // The pixels of one phase have the same taps, so they make one product.
+    void sort_pixels() {
+      const Windows& windows = k_.windows;
+      const int64_t across = windows.width().phase_count();
+      const int64_t width = k_.job.target.chunks.width();
+      const int64_t step = windows.pixel_step();
+      int64_t count = 0;
+      for (int64_t phase = 0; phase < phase_count(); ++phase) {
+        phase_rows_.at(phase).begin = count;
+        for (const Windows::Strip& strip : strips_) {
+          if (strip.line % windows.height().phase_count() != phase / across) continue;
+          int64_t i = (phase % across + across - strip.columns.begin % across) % across;
+          int64_t offset = windows.window_offset(strip, strip.columns.begin + i);
+          for (; i < strip.columns.size(); i += across, offset += step, ++count) {
+            source_rows()[count] = static_cast<int32_t>(offset);
+            sum_rows()[count] = static_cast<int32_t>((strip.pixel + i) * width);
+          }
+        }
+        phase_rows_.at(phase).end = count;
+      }
+    }
+
+    // Offsets in the filter count from the first of the chunks.
+    std::span<const simd::Segment> segments_of(int64_t phase, Range chunks) const {
+      const Windows& windows = k_.windows;
+      const int64_t across = windows.width().phase_count();
+      const int64_t width = k_.job.target.chunks.width();
+      const auto& line_taps = windows.height().phases[phase / across];
+      SegmentList list(k_.segments.in(scratch_), 1, width);
+      for (int64_t chunk = chunks.begin; chunk < chunks.end; ++chunk) {
+        const int64_t source = (chunk - chunks.begin) * windows.chunk_floats();
+        const int64_t filter = k_.weights.offset(0, chunk - chunks.begin);
+        for (int64_t i = 0; i < std::ssize(line_taps); ++i) {
+          for (const WindowAxis::Tap& tap : windows.width().phases[phase % across]) {
+            const int64_t number = line_taps[i].number * k_.job.geometry.weight.dim(3) + tap.number;
+            list.add(source + windows.tap_offset(i, tap),
+                     filter + number * k_.weights.tap_floats(chunk),
+                     k_.job.source.chunks[chunk].size());
+          }
+        }
+      }
+      return list.all();
+    }
+
+    Region filter_region(int64_t panel, int64_t pass) const {
+      const int64_t resident = KNOB("RES", 128) * 256;
+      if (k_.weights.offset(task_.panels.size(), 0) <= resident) return {};
+      const int64_t first = k_.weights.offset(panel, chunks_of(pass).begin);
+      const int64_t end = k_.weights.offset(panel, chunks_of(pass).end);
+      return {filter_ + first, (end - first) * int64_t{sizeof(float)}};
+    }
+
+    // Announces what follows each product of a pass, in order: the epilogue of the next panel,
+    // and a share of the next source.
+    void expect_source(int64_t block, int64_t pass, Range part) {
+      if (block == task_.blocks.end || part.size() == 0) return;
+      const std::span strips =
+          k_.windows.cut(k_.split.block(block), k_.strips.in(scratch_) + k_.windows.most_strips());
+      k_.windows.expect(reader_, args_, strips, k_.job.source.chunks.of(chunks_of(pass)),
+                        lookahead_);
+    }
+
+    void run_pass(int64_t block, int64_t pass) {
+      const Range pixels = k_.split.block(block);
+      const Range chunks = chunks_of(pass);
+      const Chunks& panels = k_.job.target.chunks;
+      const bool is_last = pass + 1 == k_.passes;
+      const int64_t next_pass = is_last ? 0 : pass + 1;
+      float* source = k_.source.in(scratch_);
+      for (int64_t chunk = chunks.begin; chunk < chunks.end; ++chunk) {
+        k_.windows.read(reader_, args_, strips_, k_.job.source.chunks[chunk],
+                        source + (chunk - chunks.begin) * k_.windows.chunk_floats());
+      }
+
+      lookahead_.restart(task_.panels.size() * phase_count());
+      for (int64_t panel = task_.panels.begin; is_last && panel < task_.panels.end; ++panel) {
+        k_.epilogue_.expect(args_, pixels.begin, pixels.size(), panels[panel], lookahead_);
+      }
+      expect_source(is_last ? block + 1 : block, next_pass, {0, 1});
+
+      for (int64_t panel = task_.panels.begin; panel < task_.panels.end; ++panel) {
+        float* sums =
+            k_.sums.in(scratch_) + (k_.passes > 1 ? panel - task_.panels.begin : 0) * k_.sum_floats;
+        Region next = panel + 1 < task_.panels.end ? filter_region(panel + 1, pass)
+                                                   : filter_region(task_.panels.begin, next_pass);
+        for (int64_t phase = 0; phase < phase_count(); ++phase) {
+          const Range rows = phase_rows_[phase];
+          const Range part = Range{0, next.bytes}.share(phase, phase_count());
+          lookahead_.multiply(
+              {.rows = rows.size(),
+               .columns = panels[panel].size(),
+               .segments = segments_of(phase, chunks),
+               .a = source,
+               .a_rows = source_rows() + rows.begin,
+               .b = filter_ + k_.weights.offset(panel, chunks.begin),
+               .b_step = panels.width(),
+               .c = sums,
+               .c_rows = sum_rows() + rows.begin,
+               .accumulates = pass > 0},
+              {{static_cast<const std::byte*>(next.data) + part.begin, part.size()}});
+        }
+        if (is_last) {
+          k_.epilogue_.run(args_, pixels.begin, pixels.size(), panels[panel], sums, totals_);
+        }
+      }
+    }
+
+    const Direct& k_;
+    const KernelArgs& args_;
+    const float* filter_;
+    TargetSplit::Task task_;
+    const LineLoop& reader_;
+    std::byte* scratch_;
+    double* totals_;
+    std::span<const Windows::Strip> strips_;
+    std::array<Range, kMostStride * kMostStride> phase_rows_;
+    Lookahead lookahead_;
+  };
+
+  // Only the first group of panels stores what the prologue leaves for later ops.
+  LineLoop first_reader_;
+  LineLoop other_reader_;
+  PixelLoop epilogue_;
+};
+
+}  // namespace
+
+Algorithm direct_to_target(const Job& job) { return algorithm_of<Direct>(Plan(job)); }
+
+}  // namespace tandem::conv

@@ -1,0 +1,160 @@
+// The direct algorithm for a weight's gradient: for each block of the weight, a matrix product that
+// sums over the pixels.
+#include "ops/cpu/conv/algorithms.h"
+#include "ops/cpu/conv/weights.h"
+#include "ops/cpu/conv/windows.h"
+#include "runtime/threads.h"
+
+namespace tandem::conv {
+namespace {
+
+struct Plan {
+  explicit Plan(Job given)
+      : job(std::move(given)),
+        weights(job),
+        block_floats(weights.taps() * weights.tap_floats(0)),
+        step(knob("WP", 96)),
+        split(job, {job.target.pixels(), knob("WL", 1024), knob("WB", 256) * 256 / block_floats}),
+        windows(job, step),
+        sum(job, split.shares, workspace) {
+    panel_floats = (step | 1) * job.target.chunks.width();
+    source = scratch.add<float>(split.most_chunks() * windows.chunk_floats());
+    target = scratch.add<float>(panel_floats);
+    sums = scratch.add<float>(split.most_panels() * split.most_chunks() * block_floats);
+    strips = scratch.add<Windows::Strip>(2 * windows.most_strips());
+    segments = scratch.add<simd::Segment>(windows.most_strips());
+    scratches = workspace.add<std::byte>(job.threads * scratch.bytes());
+  }
+
+  Job job;
+  WeightBlocks weights;
+  int64_t block_floats;
+  int64_t step;
+  GradientSplit split;
+  Windows windows;
+
+  Space workspace;
+  GradientSum sum;
+  Space::Piece<std::byte> scratches;
+
+  Space scratch;
+  int64_t panel_floats;
+  Space::Piece<float> source, target, sums;
+  Space::Piece<Windows::Strip> strips;
+  Space::Piece<simd::Segment> segments;
+};
+
+class DirectGradWeight final : public Kernel, Plan {
+ public:
+  explicit DirectGradWeight(const Plan& plan)
+      : Plan(plan),
+        source_reader_(windows.reader(job, /*is_private=*/true)),
+        target_reader_(job.op.prologues[0], {.row_step = job.target.chunks.width()}, job.compile) {
+    // Taps that follow one another in scratch memory make one taller product.
+    const int64_t channels = job.source.chunks.channels;
+    for (int64_t i = 0; i < windows.height().most_taps; ++i) {
+      for (const WindowAxis::Tap& tap : windows.width().phases[0]) {
+        const int64_t offset = windows.tap_offset(i, tap);
+        if (channels > Chunks::kSize || tap_runs_.empty() ||
+            offset != tap_runs_.back().offset + tap_runs_.back().taps * channels) {
+          tap_runs_.push_back({offset, 0});
+        }
+        ++tap_runs_.back().taps;
+      }
+    }
+  }
+
+  void run(const KernelArgs& args) override {
+    parallel_for(job.threads, split.tasks(), [&](int64_t task, int thread) {
+      run_task(args, split[task], scratches.in(args.workspace) + thread * scratch.bytes());
+    });
+    sum.finish(args);
+  }
+
+ private:
+  using Task = GradientSplit::Task;
+  struct TapRun {
+    int64_t offset;
+    int64_t taps;
+  };
+
+  float* block_of(const Task& task, int64_t panel, int64_t chunk, std::byte* memory) const {
+    return sums.in(memory) +
+           ((panel - task.panels.begin) * task.chunks.size() + chunk - task.chunks.begin) *
+               block_floats;
+  }
+
+  void run_task(const KernelArgs& args, const Task& task, std::byte* memory) const {
+    Lookahead lookahead;
+    const int64_t steps = ceil_div(task.units.size(), step);
+    for (int64_t number = 0; number < steps; ++number) {
+      lookahead.restart(task.panels.size() * task.chunks.size() * std::ssize(tap_runs_));
+      const Range pixels = task.units.share(number, steps);
+      const Range next = number + 1 < steps ? task.units.share(number + 1, steps) : Range{};
+      expect(args, task, pixels, next, memory, lookahead);
+      add_pixels(args, task, pixels, memory, lookahead);
+    }
+    for (int64_t panel = task.panels.begin; panel < task.panels.end; ++panel) {
+      for (int64_t chunk = task.chunks.begin; chunk < task.chunks.end; ++chunk) {
+        sum.put(args, task.share, panel, chunk, block_of(task, panel, chunk, memory));
+      }
+    }
+  }
+
+  void expect(const KernelArgs& args, const Task& task, Range, Range next, std::byte* memory,
+              Lookahead& lookahead) const {
+    if (next.size() == 0) return;
+    windows.expect(source_reader_, args,
+                   windows.cut(next, strips.in(memory) + windows.most_strips()),
+                   job.source.chunks.of(task.chunks), lookahead);
+    target_reader_.expect(args, next.begin, next.size(), job.target.chunks.of(task.panels),
+                          lookahead);
+  }
+
+  void add_pixels(const KernelArgs& args, const Task& task, Range pixels, std::byte* memory,
+                  Lookahead& lookahead) const {
+    const int64_t width = job.target.chunks.width();
+    const std::span cut = windows.cut(pixels, strips.in(memory));
+    SegmentList list(segments.in(memory), windows.pixel_step(), width);
+    for (const Windows::Strip& strip : cut) {
+      list.add(strip.position * windows.row_step(), strip.pixel * width, strip.columns.size());
+    }
+    const auto source_of = [&](int64_t chunk) {
+      return source.in(memory) + (chunk - task.chunks.begin) * windows.chunk_floats();
+    };
+    for (int64_t chunk = task.chunks.begin; chunk < task.chunks.end; ++chunk) {
+      windows.read(source_reader_, args, cut, job.source.chunks[chunk], source_of(chunk));
+    }
+
+    for (int64_t panel = task.panels.begin; panel < task.panels.end; ++panel) {
+      const Range filters = job.target.chunks[panel];
+      target_reader_.run(args, pixels.begin, pixels.size(), filters, target.in(memory));
+      for (int64_t chunk = task.chunks.begin; chunk < task.chunks.end; ++chunk) {
+        float* block = block_of(task, panel, chunk, memory);
+        for (const auto& [offset, taps] : tap_runs_) {
+          lookahead.multiply({.rows = taps * job.source.chunks[chunk].size(),
+                              .columns = filters.size(),
+                              .segments = list.all(),
+                              .a = source_of(chunk) + offset,
+                              .a_step = windows.pixel_step(),
+                              .b = target.in(memory),
+                              .b_step = width,
+                              .c = block,
+                              .c_step = width,
+                              .accumulates = pixels.begin > task.units.begin});
+          block += taps * weights.tap_floats(chunk);
+        }
+      }
+    }
+  }
+
+  LineLoop source_reader_;
+  PixelLoop target_reader_;
+  std::vector<TapRun> tap_runs_;
+};
+
+}  // namespace
+
+Algorithm direct_to_weight(const Job& job) { return algorithm_of<DirectGradWeight>(Plan(job)); }
+
+}  // namespace tandem::conv

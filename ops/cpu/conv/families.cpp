@@ -1,0 +1,77 @@
+#include "ops/cpu/conv/families.h"
+
+#include "ops/cpu/conv/algorithms.h"
+#include "ops/cpu/kernels.h"
+
+namespace tandem {
+namespace {
+
+constexpr std::string_view kDirect = "direct";
+
+conv::Algorithm named_algorithm(const conv::Job& job, std::string_view name) {
+  std::vector<conv::Algorithm> all = conv::algorithms_for(job);
+  const auto found = std::ranges::find(all, name, &conv::Algorithm::name);
+  TANDEM_CHECK(found != all.end());
+  return std::move(*found);
+}
+
+conv::Job plain_job(const Op& op, TypeSpan in, int threads) {
+  return {FusedConv::around(op, in), threads, interpreted_tile};
+}
+
+Candidate candidate_of(conv::Algorithm algorithm, std::string name) {
+  return {.name = std::move(name),
+          .workspace_bytes = algorithm.workspace_bytes,
+          .make = std::move(algorithm.make)};
+}
+
+void list_plain(std::string_view family, const Problem& problem, const Offer& offer) {
+  for (conv::Algorithm& algorithm :
+       conv::algorithms_for(plain_job(problem.op, problem.inputs, problem.threads))) {
+    if (!algorithm.name.starts_with(family)) continue;
+    std::string variant = algorithm.name.substr(std::min(family.size() + 1, algorithm.name.size()));
+    if (!offer(candidate_of(std::move(algorithm), std::move(variant)))) return;
+  }
+}
+
+void list_packing(const Problem& problem, const Offer& offer) {
+  const auto& op = problem.op.get<PackWeight>();
+  const conv::Job job = plain_job(op.conv, op.conv_inputs, problem.threads);
+  offer(plain_candidate([pack = named_algorithm(job, op.algorithm).pack](const KernelArgs& args) {
+    pack(args.inputs[0], static_cast<float*>(args.outputs[0]));
+  }));
+}
+
+}  // namespace
+
+void add_own_convolutions(KernelTable& table) {
+  for (const std::string_view family : {kDirect, std::string_view("winograd")}) {
+    table.add({.name = std::string(family),
+               .device = DeviceKind::kCpu,
+               .serves = is_one_of<Conv, ConvGradInput, ConvGradWeight>,
+               .list = std::bind_front(list_plain, family),
+               .loaded_version =
+                   [] { return fmt::format("{} {}", TANDEM_KERNEL_HASH, simd::instruction_set()); },
+               .fuses = true});
+  }
+  table.add({"pack", DeviceKind::kCpu, is_one_of<PackWeight>, list_packing});
+}
+
+KernelFamily fused_convolution_family(std::string name, TileCompiler compile) {
+  return {std::move(name), DeviceKind::kCpu, is_one_of<FusedConv>,
+          [compile = std::move(compile)](const Problem& problem, const Offer& offer) {
+            const auto& op = problem.op.get<FusedConv>();
+            offer(candidate_of(named_algorithm({op, problem.threads, compile}, op.algorithm),
+                               op.algorithm));
+          }};
+}
+
+bool has_storing_prologue(std::string_view algorithm) { return algorithm == kDirect; }
+
+PackWeight weight_packing(const FusedConv& fused) {
+  const conv::Job job = plain_job(fused.conv, fused.conv_inputs, cpu_threads());
+  return {fused.conv, fused.conv_inputs, fused.algorithm,
+          named_algorithm(job, fused.algorithm).packed_floats};
+}
+
+}  // namespace tandem

@@ -1,0 +1,19 @@
+// What the rest of Tandem needs of its own convolutions.
+#pragma once
+
+#include "ops/cpu/tiled_loop.h"
+#include "ops/defs/fused_conv.h"
+#include "ops/kernels/table.h"
+
+namespace tandem {
+
+// The kernels of `FusedConv`, whose programs `compile` turns into code.
+KernelFamily fused_convolution_family(std::string name, TileCompiler compile);
+
+// Whether a prologue of that algorithm may store outputs, given a convolution that allows it.
+bool has_storing_prologue(std::string_view algorithm);
+
+// The op that prepares the weight of `fused`.
+PackWeight weight_packing(const FusedConv& fused);
+
+}  // namespace tandem

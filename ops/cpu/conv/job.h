@@ -1,0 +1,150 @@
+// Tandem's own convolutions. Each reads its images through prologues into a thread's scratch
+// memory, multiplies there, and hands the result to an epilogue, a block of pixels at a time.
+#pragma once
+
+#include <algorithm>
+#include <cstdlib>
+#include <utility>
+
+#include "ops/cpu/simd/product.h"
+#include "ops/cpu/tiled_loop.h"
+#include "ops/defs/fused_conv.h"
+
+namespace tandem::conv {
+
+inline int64_t knob(const char* name, int64_t value) {
+  const char* text = std::getenv(name);
+  return text ? std::atoll(text) : value;
+}
+
+inline int knob_generation = 1;
+#define KNOB(name, value)       \
+  ([] {                         \
+    static int g = 0;           \
+    static int64_t v;           \
+    if (g != knob_generation) { \
+      v = knob(name, value);    \
+      g = knob_generation;      \
+    }                           \
+    return v;                   \
+  }())
+
+using Direction = ConvGeometry::Direction;
+
+struct Range {
+  int64_t begin = 0;
+  int64_t end = 0;
+
+  int64_t size() const { return end - begin; }
+  // One of `parts` shares, which differ in size by at most one.
+  Range share(int64_t part, int64_t parts) const {
+    return {begin + part * size() / parts, begin + (part + 1) * size() / parts};
+  }
+};
+
+// Scratch memory holds the channels in chunks, each as a matrix with a row for each pixel.
+struct Chunks {
+  static constexpr int64_t kSize = 64;
+  int64_t channels;
+
+  int64_t count() const { return ceil_div(channels, kSize); }
+  Range all() const { return {0, count()}; }
+  Range operator[](int64_t chunk) const { return of({chunk, chunk + 1}); }
+  Range of(Range chunks) const {
+    return {chunks.begin * kSize, std::min(chunks.end * kSize, channels)};
+  }
+  // The floats in a row, padded to whole vectors.
+  int64_t width() const { return std::min(kSize, round_up(channels, simd::kLanes)); }
+};
+
+struct Image {
+  explicit Image(const TensorType& type)
+      : count(type.dim(0)), height(type.dim(2)), width(type.dim(3)), chunks{type.dim(1)} {}
+  int64_t pixels() const { return count * height * width; }
+
+  int64_t count;
+  int64_t height;
+  int64_t width;
+  Chunks chunks;
+};
+
+struct Job {
+  Job(FusedConv fused, int thread_count, TileCompiler compiler)
+      : op(std::move(fused)),
+        geometry(op.conv, op.conv_inputs),
+        source(is_grad_input() ? geometry.output : geometry.input),
+        target(is_grad_input() ? geometry.input : geometry.output),
+        threads(thread_count),
+        compile(std::move(compiler)) {}
+
+  bool is_grad_input() const { return geometry.direction == Direction::kGradInput; }
+  bool is_grad_weight() const { return geometry.direction == Direction::kGradWeight; }
+  const LoopProgram& source_prologue() const { return op.prologues.back(); }
+
+  FusedConv op;
+  ConvGeometry geometry;
+  // The image that the filter slides over, and the one with a pixel for each of its positions. A
+  // weight's gradient reads both.
+  Image source;
+  Image target;
+  int threads;
+  TileCompiler compile;
+};
+
+// Lays out pieces of memory one after another.
+class Space {
+ public:
+  template <class T>
+  struct Piece {
+    int64_t offset = 0;
+    T* in(std::byte* base) const { return reinterpret_cast<T*>(base + offset); }
+  };
+
+  template <class T>
+  Piece<T> add(int64_t count) {
+    return {std::exchange(bytes_, bytes_ + round_up(count * int64_t{sizeof(T)}, kAlignment))};
+  }
+  int64_t bytes() const { return bytes_; }
+
+ private:
+  int64_t bytes_ = 0;
+};
+
+inline constexpr int64_t kMostStride = 4;
+
+// Lists a product's segments, and joins those that follow one another in both factors.
+class SegmentList {
+ public:
+  SegmentList(simd::Segment* room, int64_t a_step, int64_t b_step)
+      : room_(room), a_step_(a_step), b_step_(b_step) {}
+
+  void add(int64_t a, int64_t b, int64_t depth) {
+    simd::Segment* last = count_ > 0 ? &room_[count_ - 1] : nullptr;
+    if (last == nullptr || a != last->a + last->depth * a_step_ ||
+        b != last->b + last->depth * b_step_) {
+      last = &(room_[count_++] = {static_cast<int32_t>(a), static_cast<int32_t>(b), 0});
+    }
+    last->depth += static_cast<int32_t>(depth);
+  }
+  std::span<const simd::Segment> all() const { return {room_, count_}; }
+
+ private:
+  simd::Segment* room_;
+  int64_t a_step_;
+  int64_t b_step_;
+  size_t count_ = 0;
+};
+
+// One way to run a job.
+struct Algorithm {
+  std::string name;
+  int64_t workspace_bytes = 0;
+  // The work of each task, in the order that threads take them, and in any unit.
+  std::function<std::vector<int64_t>()> task_sizes;
+  std::function<std::unique_ptr<Kernel>()> make;
+  // But for a weight's gradient: the size of the packed weight, and what fills it.
+  int64_t packed_floats = 0;
+  std::function<void(const void* weight, float* packed)> pack;
+};
+
+}  // namespace tandem::conv

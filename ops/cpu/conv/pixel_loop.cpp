@@ -1,0 +1,195 @@
+#include "ops/cpu/conv/pixel_loop.h"
+
+#include <cstring>
+
+#include "ops/cpu/simd/blocks.h"
+
+namespace tandem::conv {
+namespace {
+
+bool is_inner(const Access& access) { return access.operand == FusedConv::kInner; }
+
+// Makes the inner operand f32, and rounds where memory of its own type would have.
+LoopProgram on_scratch(LoopProgram program, const PixelLoop::Options& options) {
+  const Access scratch{FusedConv::kInner, DType::kF32, {options.row_step, 1}};
+  ScalarBuilder builder;
+  Scalars values;
+  for (Instruction instruction : program.body) {
+    if (instruction.fn != ScalarFn::kLoad) {
+      for (int i = 0; i < arity(instruction.fn); ++i) {
+        instruction.args[i] = values[instruction.args[i]].id;
+      }
+      values.push_back(builder.add(instruction));
+      continue;
+    }
+    const int number = instruction.args[0];
+    const DType dtype = program.loads[number].dtype;
+    if (!is_inner(program.loads[number])) {
+      values.push_back(builder.load(number, dtype));
+      continue;
+    }
+    program.loads[number] = scratch;
+    Scalar value = builder.load(number, DType::kF32);
+    if (options.bias != FusedConv::kAbsent) {
+      program.loads.push_back({options.bias, dtype, {0, 1}});
+      value = value + builder.load(static_cast<int>(program.loads.size()) - 1, dtype);
+    }
+    values.push_back(builder.round_to(value, dtype));
+  }
+  if (options.is_private) {
+    std::erase_if(program.stores, [](const Store& store) { return !is_inner(store.access); });
+  }
+  for (auto& [access, value] : program.stores) {
+    value = (is_inner(access) ? builder.round_to(values[value], access.dtype) : values[value]).id;
+    if (is_inner(access)) access = scratch;
+  }
+  for (Reduction& reduction : program.reductions) reduction.value = values[reduction.value].id;
+  program.body = builder.body();
+  return program;
+}
+
+// A nest would merge the two axes if it could, but a block is only a part of each.
+LoopNest nest_of(const LoopProgram& program, int64_t pixel_step) {
+  LoopNest nest(program);
+  nest.groups = {};
+  nest.rows = {{program.extents[0]}};
+  nest.columns = program.extents[1];
+  nest.reduces_columns = false;
+  const auto nested = [&](const Access& access) {
+    const int64_t row_stride = access.strides[0] * (is_inner(access) ? 1 : pixel_step);
+    return NestedAccess{access.operand, access.dtype, {}, {row_stride}, access.strides[1]};
+  };
+  std::ranges::transform(program.loads, nest.loads.begin(), nested);
+  for (size_t i = 0; i < nest.stores.size(); ++i) {
+    nest.stores[i].access = nested(program.stores[i].access);
+  }
+  return nest;
+}
+
+bool is_plain_copy(const LoopNest& nest) {
+  return nest.body.size() == 1 && nest.loads.size() == 1 && nest.stores.size() == 1 &&
+         nest.results.empty() && nest.loads[0].dtype == DType::kF32 &&
+         nest.loads[0].column_stride == 1 && nest.stores[0].access.dtype == DType::kF32;
+}
+
+}  // namespace
+
+std::byte* PixelLoop::Operand::at(const KernelArgs& args, int64_t pixel, int64_t channel) const {
+  void* data =
+      is_output ? args.outputs[access.operand] : const_cast<void*>(args.inputs[access.operand]);
+  return static_cast<std::byte*>(data) +
+         (pixel * access.strides[0] + channel * access.strides[1]) * element_bytes;
+}
+
+PixelLoop::PixelLoop(const LoopProgram& program, const Options& options,
+                     const TileCompiler& compile)
+    : options_(options) {
+  const LoopProgram adapted = on_scratch(program, options);
+  for (const Access& load : adapted.loads) operands_.push_back({load, false, size_of(load.dtype)});
+  for (const auto& [store, value] : adapted.stores) {
+    operands_.push_back({store, true, size_of(store.dtype)});
+  }
+  nest_ = std::make_shared<const LoopNest>(nest_of(adapted, options.pixel_step));
+  if (!is_plain_copy(*nest_)) function_ = compile(nest_);
+}
+
+void PixelLoop::run(const KernelArgs& args, int64_t first_pixel, int64_t pixels, Range channels,
+                    float* inner, double* totals) const {
+  std::array<void*, LoopProgram::kMaxAccesses> pointers;
+  for (size_t i = 0; i < operands_.size(); ++i) {
+    const Operand& operand = operands_[i];
+    pointers.at(i) = operand.is_inner() ? static_cast<void*>(inner)
+                                        : operand.at(args, first_pixel, channels.begin);
+  }
+  if (function_) {
+    function_({pointers.data(), totals != nullptr ? totals + channels.begin : nullptr,
+               nest_->columns, 0, pixels, channels.size()});
+  } else {
+    simd::copy({static_cast<float*>(pointers[0]), nest_->loads[0].row_strides[0],
+                static_cast<float*>(pointers[1]), nest_->stores[0].access.row_strides[0], pixels,
+                channels.size()});
+  }
+}
+
+void PixelLoop::expect(const KernelArgs& args, int64_t first_pixel, int64_t pixels, Range channels,
+                       Lookahead& lookahead) const {
+  for (auto operand = operands_.begin(); operand != operands_.end(); ++operand) {
+    const Shape& strides = operand->access.strides;
+    if (operand->is_inner() || strides[0] == 0 || strides[1] == 0) continue;
+    const std::byte* data = operand->at(args, first_pixel, channels.begin);
+    const auto is_same = [&](const Operand& other) {
+      return !other.is_inner() && other.at(args, first_pixel, channels.begin) == data;
+    };
+    if (operand->is_output && std::any_of(operands_.begin(), operand, is_same)) continue;
+    lookahead.expect({data, channels.size() * operand->element_bytes, pixels,
+                      strides[0] * options_.pixel_step * operand->element_bytes});
+  }
+}
+
+int64_t PixelLoop::total_count(const LoopProgram& program) {
+  return std::ssize(LoopNest(on_scratch(program, {.row_step = 1})).accumulators) *
+         program.extents[1];
+}
+
+void PixelLoop::clear_totals(double* totals) const {
+  for (const Accumulator& accumulator : nest_->accumulators) {
+    totals = std::fill_n(totals, nest_->columns, accumulator.identity());
+  }
+}
+
+void PixelLoop::finish_totals(const KernelArgs& args, double* totals, int64_t tasks) const {
+  const int64_t channels = nest_->columns;
+  for (int64_t task = 1; task < tasks; ++task) {
+    merge_totals(*nest_, channels, totals,
+                 totals + task * channels * std::ssize(nest_->accumulators));
+  }
+  for (const auto& [access, reducer, accumulator, squares] : nest_->results) {
+    for (int64_t channel = 0; channel < channels; ++channel) {
+      static_cast<float*>(args.outputs[access.operand])[channel] =
+          reduced_value(reducer, totals[accumulator * channels + channel],
+                        totals[squares * channels + channel], nest_->reduced_count());
+    }
+  }
+}
+
+Range LineLoop::inside(const Run& run) const {
+  if (run.line < 0 || run.line >= image_.height) return {};
+  const auto before = [&](int64_t column) {
+    const int64_t distance = std::max<int64_t>(column - run.column, 0);
+    const int64_t step = options_.pixel_step;
+    return std::min(step == 1 ? distance : ceil_div(distance, step), run.pixels);
+  };
+  return {before(0), before(image_.width)};
+}
+
+int64_t LineLoop::pixel_of(const Run& run, int64_t index) const {
+  return (run.image * image_.height + run.line) * image_.width + run.column +
+         index * options_.pixel_step;
+}
+
+void LineLoop::read(const KernelArgs& args, const Run& run, Range channels, float* to) const {
+  const Range real = inside(run);
+  const int64_t step = options_.row_step;
+  std::fill(to, to + real.begin * step, 0.0F);
+  if (real.size() > 0) {
+    loop_.run(args, pixel_of(run, real.begin), real.size(), channels, to + real.begin * step);
+  }
+  std::fill(to + real.end * step, to + run.pixels * step, 0.0F);
+}
+
+void LineLoop::write(const KernelArgs& args, const Run& run, Range channels, float* from,
+                     double* totals) const {
+  const Range real = inside(run);
+  if (real.size() == 0) return;
+  loop_.run(args, pixel_of(run, real.begin), real.size(), channels,
+            from + real.begin * options_.row_step, totals);
+}
+
+void LineLoop::expect(const KernelArgs& args, const Run& run, Range channels,
+                      Lookahead& lookahead) const {
+  const Range real = inside(run);
+  if (real.size() == 0) return;
+  loop_.expect(args, pixel_of(run, real.begin), real.size(), channels, lookahead);
+}
+
+}  // namespace tandem::conv

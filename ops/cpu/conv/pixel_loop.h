@@ -1,0 +1,84 @@
+#pragma once
+
+#include "ops/cpu/conv/job.h"
+#include "ops/cpu/conv/lookahead.h"
+
+namespace tandem::conv {
+
+// Runs a prologue or an epilogue on some pixels and one chunk of their channels. Its inner operand
+// is a matrix of floats in scratch memory.
+class PixelLoop {
+ public:
+  struct Options {
+    // The floats from one row of the scratch matrix to the next.
+    int64_t row_step;
+    // It takes every `pixel_step`th pixel.
+    int64_t pixel_step = 1;
+    // The input to add to the inner operand, before that is rounded.
+    int bias = FusedConv::kAbsent;
+    // Leaves out the stores to the op's outputs, for a task that only repeats another's work.
+    bool is_private = false;
+  };
+  PixelLoop(const LoopProgram& program, const Options& options, const TileCompiler& compile);
+
+  // Reductions add to `totals`.
+  void run(const KernelArgs& args, int64_t first_pixel, int64_t pixels, Range channels,
+           float* inner, double* totals = nullptr) const;
+  // Announces the images that `run` would touch.
+  void expect(const KernelArgs& args, int64_t first_pixel, int64_t pixels, Range channels,
+              Lookahead& lookahead) const;
+
+  // Each task has this many totals.
+  static int64_t total_count(const LoopProgram& program);
+  void clear_totals(double* totals) const;
+  // Merges the tasks' totals in their order, and stores the reductions' results.
+  void finish_totals(const KernelArgs& args, double* totals, int64_t tasks) const;
+
+ private:
+  struct Operand {
+    Access access;
+    bool is_output;
+    int64_t element_bytes;
+
+    bool is_inner() const { return access.operand == FusedConv::kInner; }
+    std::byte* at(const KernelArgs& args, int64_t pixel, int64_t channel) const;
+  };
+
+  Options options_;
+  // The loads, then the stores.
+  std::vector<Operand> operands_;
+  std::shared_ptr<const LoopNest> nest_;
+  // Empty for a plain copy.
+  TileFunction function_;
+};
+
+// Reads runs of pixels from the lines of an image, and gives zeros for those outside it.
+class LineLoop {
+ public:
+  LineLoop(const Image& image, const LoopProgram& prologue, const PixelLoop::Options& options,
+           const TileCompiler& compile)
+      : image_(image), options_(options), loop_(prologue, options, compile) {}
+
+  struct Run {
+    int64_t image;
+    int64_t line;
+    int64_t column;
+    int64_t pixels;
+  };
+  void read(const KernelArgs& args, const Run& run, Range channels, float* to) const;
+  void write(const KernelArgs& args, const Run& run, Range channels, float* from,
+             double* totals) const;
+  void expect(const KernelArgs& args, const Run& run, Range channels, Lookahead& lookahead) const;
+  const PixelLoop& loop() const { return loop_; }
+
+ private:
+  // The run's pixels that are inside the image, counted from its start.
+  Range inside(const Run& run) const;
+  int64_t pixel_of(const Run& run, int64_t index) const;
+
+  Image image_;
+  PixelLoop::Options options_;
+  PixelLoop loop_;
+};
+
+}  // namespace tandem::conv

@@ -1,0 +1,48 @@
+#include "ops/cpu/conv/split.h"
+
+#include <numeric>
+
+namespace tandem::conv {
+namespace {
+
+// With several tasks each, a thread that was held up costs little.
+constexpr int64_t kTasksPerThread = 8;
+
+}  // namespace
+
+int64_t even_parts(int64_t groups, int threads, int64_t wanted, int64_t most) {
+  if (threads == 1 || groups >= threads * kTasksPerThread) return 1;
+  wanted = std::min(wanted, ceil_div(threads * kTasksPerThread, groups));
+  const int64_t rounds = std::max<int64_t>(wanted * groups / threads, 1);
+  // The most parts that fill that many rounds of the threads.
+  return std::clamp<int64_t>(rounds * threads / groups, 1, most);
+}
+
+TargetSplit::TargetSplit(const Job& job, const Limits& limits)
+    : units(limits.units),
+      panels(job.target.chunks.count()),
+      panel_groups(ceil_div(panels, limits.most_panels)) {
+  const int64_t most_blocks = std::max<int64_t>(units / limits.least_in_block, 1);
+  while (panel_groups * most_blocks < job.threads && panel_groups < panels) {
+    panel_groups = std::min(2 * panel_groups, panels);
+  }
+  runs = even_parts(panel_groups, job.threads, ceil_div(units, limits.most_in_block), units);
+  blocks = std::min(round_up(ceil_div(units, limits.most_in_block), runs), units);
+}
+
+TargetSplit::Task TargetSplit::operator[](int64_t task) const {
+  return {Range{0, blocks}.share(task % runs, runs),
+          Range{0, panels}.share(task / runs, panel_groups)};
+}
+
+std::vector<int64_t> TargetSplit::task_sizes() const {
+  std::vector<int64_t> sizes(tasks());
+  for (int64_t number = 0; number < tasks(); ++number) {
+    const Task task = (*this)[number];
+    sizes[number] =
+        task.panels.size() * (block(task.blocks.end - 1).end - block(task.blocks.begin).begin);
+  }
+  return sizes;
+}
+
+}  // namespace tandem::conv

@@ -1,0 +1,86 @@
+// The products take a weight in blocks. Each has a chunk of the target's channels (a panel) and one
+// of the source's, as [tap][source channel][target channel].
+#pragma once
+
+#include "ops/cpu/conv/job.h"
+
+namespace tandem::conv {
+
+class WeightBlocks {
+ public:
+  static constexpr int64_t kMostTapFloats = Chunks::kSize * Chunks::kSize;
+
+  explicit WeightBlocks(const Job& job);
+
+  int64_t taps() const { return taps_; }
+  int64_t count() const { return panels_.count() * chunks_.count(); }
+  int64_t tap_floats(int64_t chunk) const { return chunks_[chunk].size() * panels_.width(); }
+  // Of all the blocks, which are in order of panel and then of chunk.
+  int64_t floats() const { return offset(panels_.count(), 0); }
+  int64_t offset(int64_t panel, int64_t chunk) const {
+    return (panel * chunks_.channels + std::min(chunk * Chunks::kSize, chunks_.channels)) * taps_ *
+           panels_.width();
+  }
+
+  // For an input's gradient, it turns the filter round.
+  void pack(const void* weight, int64_t panel, int64_t chunk, float* block) const;
+  void unpack(const float* block, int64_t panel, int64_t chunk, void* weight) const;
+
+ private:
+  Chunks panels_;
+  Chunks chunks_;
+  int64_t taps_;
+  DType dtype_;
+  bool is_turned_;
+};
+
+// How a weight's gradient is divided among tasks: by the target's channels, by the source's, and
+// into shares of the batch, whose results are then added in order.
+struct GradientSplit {
+  struct Limits {
+    // Pixels or tiles: those in the batch, and the fewest that are worth a share.
+    int64_t units;
+    int64_t least_units;
+    // The blocks that a task may sum at once, and so keeps in cache.
+    int64_t most_blocks;
+  };
+  struct Task {
+    Range panels;
+    Range chunks;
+    Range units;
+    int64_t share;
+  };
+
+  GradientSplit(const Job& job, const Limits& limits);
+  int64_t tasks() const { return panel_groups * chunk_groups * shares; }
+  Task operator[](int64_t task) const;
+  std::vector<int64_t> task_sizes() const;
+  int64_t most_panels() const { return ceil_div(panels, panel_groups); }
+  int64_t most_chunks() const { return ceil_div(chunks, chunk_groups); }
+
+  int64_t panels;
+  int64_t chunks;
+  int64_t units;
+  int64_t panel_groups = 1;
+  int64_t chunk_groups = 1;
+  int64_t shares = 1;
+};
+
+// Takes the tasks' blocks, and leaves their sum in output 0.
+class GradientSum {
+ public:
+  GradientSum(const Job& job, int64_t shares, Space& workspace);
+
+  void put(const KernelArgs& args, int64_t share, int64_t panel, int64_t chunk,
+           const float* block) const;
+  void finish(const KernelArgs& args) const;
+
+ private:
+  WeightBlocks blocks_;
+  int64_t chunks_;
+  int64_t shares_;
+  int threads_;
+  Space::Piece<float> partials_;
+};
+
+}  // namespace tandem::conv

@@ -1,0 +1,173 @@
+// Winograd's algorithm, forward and for the input's gradient. A block of tiles is transformed,
+// multiplied and transformed back by one thread, and its products overwrite its spent planes.
+#include <numeric>
+
+#include "ops/cpu/conv/algorithms.h"
+#include "ops/cpu/conv/split.h"
+#include "ops/cpu/conv/tiles.h"
+#include "ops/cpu/conv/weights.h"
+#include "runtime/threads.h"
+
+namespace tandem::conv {
+namespace {
+
+constexpr int kGroups = PlaneLayout::kGroups;
+
+struct Plan {
+  Plan(Job given, const TileGrid& tile_grid, int64_t tiles_in_block)
+      : job(std::move(given)),
+        grid(tile_grid),
+        weights(job),
+        split(job, {grid.tiles(), tiles_in_block, std::min<int64_t>(tiles_in_block, 48), 8}),
+        layout(grid, split.most_units()) {
+    planes = scratch.add<float>(std::max(job.source.chunks.count(), split.most_panels()) *
+                                layout.chunk_floats());
+    strip = scratch.add<float>(TileMover::strip_floats(grid));
+    places = scratch.add<int32_t>(split.most_units() * grid.planes());
+
+    packed = workspace.add<float>(job.op.is_packed ? 0 : packed_floats());
+    total_count = PixelLoop::total_count(*job.op.epilogue);
+    totals = workspace.add<double>(split.tasks() * total_count);
+    scratches = workspace.add<std::byte>(job.threads * scratch.bytes());
+  }
+
+  // The transformed filter is [group][panel][source channel][target channel], with a spare row
+  // after each group to keep the groups in different sets of the cache.
+  int64_t panel_floats() const { return job.source.chunks.channels * job.target.chunks.width(); }
+  int64_t group_floats() const { return job.target.chunks.count() * panel_floats() + simd::kLanes; }
+  int64_t packed_floats() const { return kGroups * group_floats(); }
+
+  void pack(const void* weight, float* to) const {
+    const int64_t chunks = job.source.chunks.count();
+    parallel_for(job.threads, weights.count(), [&](int64_t block, int) {
+      const int64_t panel = block / chunks;
+      const int64_t chunk = block % chunks;
+      alignas(64) std::array<float, 9 * WeightBlocks::kMostTapFloats> taps;
+      weights.pack(weight, panel, chunk, taps.data());
+      const int64_t floats = weights.tap_floats(chunk);
+      simd::transform_filter(
+          *grid.scheme,
+          {floats, taps.data(), floats, to + panel * panel_floats() + chunk * weights.tap_floats(0),
+           group_floats()});
+    });
+  }
+
+  Job job;
+  TileGrid grid;
+  WeightBlocks weights;
+  TargetSplit split;
+  PlaneLayout layout;
+
+  Space scratch;
+  Space::Piece<float> planes, strip;
+  Space::Piece<int32_t> places;
+
+  Space workspace;
+  int64_t total_count;
+  Space::Piece<float> packed;
+  Space::Piece<double> totals;
+  Space::Piece<std::byte> scratches;
+};
+
+class Winograd final : public Kernel, Plan {
+ public:
+  explicit Winograd(const Plan& plan)
+      : Plan(plan),
+        reader_(job, grid, simd::TileTransform::kInput),
+        writer_(job, grid, simd::TileTransform::kOutput),
+        rows_(layout.most_rows()) {
+    for (int64_t row = 0; row < std::ssize(rows_); ++row) {
+      rows_[row] = static_cast<int32_t>(row * grid.row_floats);
+    }
+    for (int64_t chunk = 0; chunk < job.source.chunks.count(); ++chunk) {
+      segments_.push_back({static_cast<int32_t>(chunk * layout.chunk_floats()),
+                           static_cast<int32_t>(chunk * weights.tap_floats(0)),
+                           static_cast<int32_t>(job.source.chunks[chunk].size())});
+    }
+  }
+
+  void run(const KernelArgs& args) override {
+    const auto* filter = static_cast<const float*>(args.inputs[job.op.weight]);
+    if (!job.op.is_packed) {
+      pack(filter, packed.in(args.workspace));
+      filter = packed.in(args.workspace);
+    }
+    parallel_for(job.threads, split.tasks(), [&](int64_t task, int thread) {
+      run_task(args, filter, split[task], scratches.in(args.workspace) + thread * scratch.bytes(),
+               totals.in(args.workspace) + task * total_count);
+    });
+    writer_.loop().finish_totals(args, totals.in(args.workspace), split.tasks());
+  }
+
+ private:
+  void run_task(const KernelArgs& args, const float* filter, const TargetSplit::Task& task,
+                std::byte* memory, double* task_totals) const {
+    const Chunks& chunks = job.source.chunks;
+    const Chunks& panels = job.target.chunks;
+    float* products = planes.in(memory);
+    float* inputs = products + layout.shift();
+    Lookahead lookahead;
+    writer_.loop().clear_totals(task_totals);
+
+    for (int64_t number = task.blocks.begin; number < task.blocks.end; ++number) {
+      const TileBlock block{split.block(number), places.in(memory), strip.in(memory)};
+      const PlaneLayout::Counts rows = layout.place(block.tiles, places.in(memory));
+      for (int64_t chunk = 0; chunk < chunks.count(); ++chunk) {
+        reader_.move(args, block, chunks[chunk], inputs + chunk * layout.chunk_floats());
+      }
+
+      lookahead.restart(kGroups * task.panels.size());
+      const int64_t fetch = KNOB("WF", 3);
+      if (fetch & 1) writer_.expect(args, block.tiles, panels.of(task.panels), lookahead);
+      if ((fetch & 2) && number + 1 < task.blocks.end) {
+        reader_.expect(args, split.block(number + 1), {0, chunks.channels}, lookahead);
+      }
+      multiply(filter, task.panels, rows, inputs, products, lookahead);
+
+      for (int64_t panel = task.panels.begin; panel < task.panels.end; ++panel) {
+        writer_.move(args, block, panels[panel],
+                     products + (panel - task.panels.begin) * layout.chunk_floats(), task_totals);
+      }
+    }
+  }
+
+  void multiply(const float* filter, Range panels, const PlaneLayout::Counts& rows,
+                const float* inputs, float* products, Lookahead& lookahead) const {
+    const auto filter_of = [&](int group, int64_t panel) {
+      return filter + group * group_floats() + panel * panel_floats();
+    };
+    const int64_t resident = KNOB("WRES", 256) * 256;
+    const int64_t fetched_bytes =
+        packed_floats() > resident ? panel_floats() * int64_t{sizeof(float)} : 0;
+    for (int group = 0; group < kGroups; ++group) {
+      for (int64_t panel = panels.begin; panel < panels.end; ++panel) {
+        const float* next = panel + 1 < panels.end ? filter_of(group, panel + 1)
+                                                   : filter_of((group + 1) % kGroups, panels.begin);
+        lookahead.multiply({.rows = rows[group],
+                            .columns = job.target.chunks[panel].size(),
+                            .segments = segments_,
+                            .a = inputs + layout.group_offset(group),
+                            .a_rows = rows_.data(),
+                            .b = filter_of(group, panel),
+                            .b_step = job.target.chunks.width(),
+                            .c = products + (panel - panels.begin) * layout.chunk_floats() +
+                                 layout.group_offset(group),
+                            .c_rows = rows_.data()},
+                           {{next, fetched_bytes}});
+      }
+    }
+  }
+
+  TileMover reader_;
+  TileMover writer_;
+  std::vector<int32_t> rows_;
+  std::vector<simd::Segment> segments_;
+};
+
+}  // namespace
+
+Algorithm winograd_to_target(const Job& job, const TileGrid& grid, int64_t tiles_in_block) {
+  return algorithm_of<Winograd>(Plan(job, grid, tiles_in_block));
+}
+
+}  // namespace tandem::conv

@@ -1,0 +1,55 @@
+// The matrix product at the heart of Tandem's own convolutions.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <string>
+
+namespace tandem::simd {
+
+// Rows of b and c are padded to a multiple of this, which suits every instruction set.
+inline constexpr int64_t kLanes = 16;
+// What one address in `Product::ahead` stands for.
+inline constexpr int64_t kPieceBytes = 256;
+
+// A run of the shared dimension, by where it starts in a and in b.
+struct Segment {
+  int32_t a;
+  int32_t b;
+  int32_t depth;
+};
+
+// c = a b, or c += a b. All distances are in floats.
+struct Product {
+  int64_t rows;
+  int64_t columns;
+  std::span<const Segment> segments;
+
+  const float* a;
+  // Where each row of a starts. If null, a is transposed: its rows are neighbours, and a step in
+  // depth is `a_step`.
+  const int32_t* a_rows = nullptr;
+  int64_t a_step = 0;
+
+  const float* b;
+  int64_t b_step;
+
+  float* c;
+  // Where each row of c starts. If null, they are `c_step` apart.
+  const int32_t* c_rows = nullptr;
+  int64_t c_step = 0;
+  bool accumulates = false;
+
+  // Memory to bring into the second-level cache, at an even pace, while the arithmetic runs.
+  std::span<const std::byte* const> ahead;
+};
+
+// Returns how many pieces of `ahead` it had the time to fetch.
+int64_t multiply(const Product& product);
+
+// The floats in a vector of the instruction set in use, and the set's name.
+int64_t vector_lanes();
+std::string instruction_set();
+
+}  // namespace tandem::simd
