@@ -27,8 +27,8 @@ constexpr std::array kRewrites{
     Pass{"join_conv_statistics", join_conv_statistics, 3, true},
     Pass{"fuse", fuse, 3},
     Pass{"fold_constants", fold_constants, 1},
-    // Only a GPU's generated code takes masks, and only a GPU pays dearly for each launch.
-    Pass{"pack_masks", pack_masks, 3, true},
+    Pass{"pack_masks", pack_masks, 3},
+    // Only a GPU pays dearly for each launch.
     Pass{"batch_small_ops", batch_small_ops, 3, true},
 };
 

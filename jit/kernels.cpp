@@ -16,13 +16,13 @@ namespace {
 
 std::atomic<int64_t> compiled_count = 0;
 
-TileCode load_or_compile(const LoopNest& nest, const std::string& key) {
+TileCode load_or_compile(const LoopNest& nest, TileData data, const std::string& key) {
   const std::string full_key =
       fmt::format("{} | {} | {}", TANDEM_GENERATOR_HASH, host_target(), key);
   DiskCache& cache = DiskCache::named("jit");
   std::optional<std::string> object = cache.find(full_key);
   if (!object) {
-    object = compile_tile(nest);
+    object = compile_tile(nest, data);
     ++compiled_count;
     cache.insert(full_key, *object);
   }
@@ -30,22 +30,24 @@ TileCode load_or_compile(const LoopNest& nest, const std::string& key) {
 }
 
 // Loaded code stays until the process ends.
-TileCode tile_code(const LoopNest& nest) {
+TileCode tile_code(const LoopNest& nest, TileData data) {
   static OnceMap<TileCode> loaded;
-  const std::string key = tile_key(nest);
-  return loaded.get(key, [&] { return load_or_compile(nest, key); });
+  const std::string key = tile_key(nest, data);
+  return loaded.get(key, [&] { return load_or_compile(nest, data, key); });
 }
 
+template <TileData kData>
 TileFunction compiled_tile(const std::shared_ptr<const LoopNest>& nest) {
-  return [code = tile_code(*nest)](const Tile& tile) {
+  return [code = tile_code(*nest, kData)](const Tile& tile) {
     code(tile.pointers, tile.accumulators, tile.lanes, tile.first_row, tile.end_row, tile.columns);
   };
 }
 
 void list(const Problem& problem, const Offer& offer) {
   const auto nest = std::make_shared<const LoopNest>(problem.op.get<Fused>().program);
-  Candidate candidate = tiled_loop_candidate(nest, problem.threads, compiled_tile);
-  candidate.source = [nest] { return tile_source(*nest); };
+  Candidate candidate =
+      tiled_loop_candidate(nest, problem.threads, compiled_tile<TileData::kInMemory>);
+  candidate.source = [nest] { return tile_source(*nest, TileData::kInMemory); };
   offer(std::move(candidate));
 }
 
@@ -53,7 +55,7 @@ void list(const Problem& problem, const Offer& offer) {
 
 void add_kernels(KernelTable& table) {
   table.add_first({"jit", DeviceKind::kCpu, is_one_of<Fused>, list});
-  table.add(fused_convolution_family("fused", compiled_tile));
+  table.add(fused_convolution_family("fused", compiled_tile<TileData::kInCache>));
 }
 
 int64_t compiled_kernel_count() { return compiled_count + gpu::compiled_kernel_count(); }

@@ -31,23 +31,28 @@ using Values = llvm::SmallVector<Value>;
 constexpr int64_t kVectorLanes = kReductionLanes;
 // Totals stay in registers over this many rows. More would scatter the reads.
 constexpr int64_t kRowsPerBlock = 4;
+// In cache the order of the reads matters little, and the loops' own instructions much.
+constexpr int64_t kRowsPerCachedBlock = 32;
+constexpr int64_t kCachedLanes = 64;
 
-bool is_vectorised(const LoopNest& nest) {
-  return nest.columns >= kVectorLanes &&
-         std::ranges::all_of(nest.loads,
-                             [](const NestedAccess& a) { return a.column_stride <= 1; }) &&
-         std::ranges::all_of(nest.stores,
-                             [](const auto& s) { return s.access.column_stride == 1; });
-}
-
-bool has_scalar_loop(const LoopNest& nest) {
-  return !is_vectorised(nest) || nest.columns % kVectorLanes != 0;
+// The lanes of each loop over the columns, which takes what the one before has left.
+std::vector<int64_t> column_steps(const LoopNest& nest, bool is_cached) {
+  if (!is_vectorised(nest)) return {1};
+  std::vector<int64_t> steps;
+  int64_t left = nest.columns;
+  for (const int64_t lanes : {kCachedLanes, kCachedLanes / 2, kVectorLanes, int64_t{1}}) {
+    if (lanes > kVectorLanes && !is_cached) continue;
+    if (left >= lanes) steps.push_back(lanes);
+    left %= lanes;
+  }
+  return steps;
 }
 
 class TileEmitter {
  public:
-  TileEmitter(const LoopNest& nest, mlir::ModuleOp module)
+  TileEmitter(const LoopNest& nest, bool is_cached, mlir::ModuleOp module)
       : nest_(nest),
+        is_cached_(is_cached),
         b_(mlir::ImplicitLocOpBuilder::atBlockEnd(module.getLoc(), module.getBody())) {}
 
   void emit() {
@@ -83,18 +88,31 @@ class TileEmitter {
     return b_.create<mlir::scf::ForOp>(begin, end, number(step), carried, build).getResults();
   }
 
+  int64_t rows_in_block() const {
+    if (is_cached_) return kRowsPerCachedBlock;
+    return !nest_.accumulators.empty() && !nest_.reduces_columns ? kRowsPerBlock : 1;
+  }
+
   void emit_rows(Value first_row, Value end_row, Value columns) {
-    const bool blocks = !nest_.accumulators.empty() && !nest_.reduces_columns;
-    const int64_t rows = blocks ? kRowsPerBlock : 1;
-    const Value vector_end =
-        is_vectorised(nest_) ? b_.create<arith::AndIOp>(columns, number(-kVectorLanes)) : number(0);
+    const int64_t rows = rows_in_block();
     loop(first_row, end_row, rows, {}, [&](Value row, mlir::ValueRange) {
       const Value block_end =
-          blocks ? b_.create<arith::MinSIOp>(plus(row, number(rows)), end_row) : Value();
-      if (is_vectorised(nest_)) emit_columns(number(0), vector_end, kVectorLanes, row, block_end);
-      if (has_scalar_loop(nest_)) emit_columns(vector_end, columns, 1, row, block_end);
+          rows > 1 ? b_.create<arith::MinSIOp>(plus(row, number(rows)), end_row) : Value();
+      Value begin = number(0);
+      for (const int64_t lanes : column_steps(nest_, is_cached_)) {
+        const Value end = b_.createOrFold<arith::AndIOp>(columns, number(-lanes));
+        emit_columns(begin, end, lanes, row, block_end);
+        begin = end;
+      }
       return Values();
     });
+  }
+
+  // In cache, widening each value would take longer than the rest of the loop. A variance needs it.
+  bool sums_block_in_f32(const Accumulator& accumulator) const {
+    const Accumulator squares{Accumulator::Kind::kSumOfSquares, accumulator.value};
+    return is_cached_ && accumulator.kind == Accumulator::Kind::kSum &&
+           std::ranges::count(nest_.accumulators, squares) == 0;
   }
 
   // With no `block_end`, there is just the one row.
@@ -107,13 +125,28 @@ class TileEmitter {
         const Value lane = plus(times(lanes_, i), nest_.reduces_columns ? number(0) : column);
         addresses.push_back(b_.create<mlir::LLVM::GEPOp>(accumulators_.getType(), b_.getF64Type(),
                                                          accumulators_, mlir::ValueRange{lane}));
-        totals.push_back(vectors.load_total(addresses.back()));
+        totals.push_back(sums_block_in_f32(nest_.accumulators[i])
+                             ? vectors.constant(0)
+                             : vectors.load_total(addresses.back()));
+      }
+      // No store touches an operand that is the same in every row.
+      Values steady(nest_.loads.size());
+      for (size_t i = 0; i < steady.size(); ++i) {
+        const Shape& strides = nest_.loads[i].row_strides;
+        if (block_end && strides == Shape(strides.size()))
+          steady[i] = load(vectors, i, row, column);
       }
       const auto point = [&](Value at_row, mlir::ValueRange so_far) {
-        return emit_point(vectors, at_row, column, so_far);
+        return emit_point(vectors, at_row, column, steady, so_far);
       };
       totals = block_end ? loop(row, block_end, 1, totals, point) : point(row, totals);
-      for (size_t i = 0; i < totals.size(); ++i) vectors.store_total(totals[i], addresses[i]);
+      for (size_t i = 0; i < totals.size(); ++i) {
+        if (sums_block_in_f32(nest_.accumulators[i])) {
+          totals[i] = vectors.accumulate(Accumulator::Kind::kSum, vectors.load_total(addresses[i]),
+                                         totals[i]);
+        }
+        vectors.store_total(totals[i], addresses[i]);
+      }
       return Values();
     });
   }
@@ -132,20 +165,29 @@ class TileEmitter {
     return result;
   }
 
+  Value load(const VectorEmitter& vectors, size_t number, Value row, Value column) {
+    const NestedAccess& access = nest_.loads[number];
+    const Value at = offset(access, row, column);
+    if (access.is_packed) return vectors.load_bits(pointers_[number], at);
+    return vectors.load(vectors.address(pointers_[number], access.dtype, at), access.dtype,
+                        access.column_stride == 0);
+  }
+
   // Every load comes before any store, which is what lets an output overwrite an input.
-  Values emit_point(const VectorEmitter& vectors, Value row, Value column,
+  Values emit_point(const VectorEmitter& vectors, Value row, Value column, Values loads,
                     mlir::ValueRange totals) {
-    const Value* pointer = pointers_.begin();
-    const auto address = [&](const NestedAccess& access) {
-      return vectors.address(*pointer++, access.dtype, offset(access, row, column));
-    };
-    Values loads;
-    for (const NestedAccess& load : nest_.loads) {
-      loads.push_back(vectors.load(address(load), load.dtype, load.column_stride == 0));
+    for (size_t i = 0; i < loads.size(); ++i) {
+      if (!loads[i]) loads[i] = load(vectors, i, row, column);
     }
     const std::vector<Value> values = vectors.compute(nest_.body, loads);
+    const Value* pointer = pointers_.begin() + loads.size();
     for (const auto& [access, value] : nest_.stores) {
-      vectors.store(values[value], address(access), access.dtype);
+      const Value at = offset(access, row, column);
+      if (access.is_packed) {
+        vectors.store_bits(values[value], *pointer++, at);
+      } else {
+        vectors.store(values[value], vectors.address(*pointer++, access.dtype, at), access.dtype);
+      }
     }
     Values next;
     for (size_t i = 0; i < totals.size(); ++i) {
@@ -156,27 +198,30 @@ class TileEmitter {
   }
 
   const LoopNest& nest_;
+  bool is_cached_;
   mlir::ImplicitLocOpBuilder b_;
   Values pointers_;
   Value accumulators_;
   Value lanes_;
 };
 
-mlir::OwningOpRef<mlir::ModuleOp> emit_tile(const LoopNest& nest) {
+mlir::OwningOpRef<mlir::ModuleOp> emit_tile(const LoopNest& nest, TileData data) {
   mlir::OwningOpRef<mlir::ModuleOp> module = new_module();
-  TileEmitter(nest, *module).emit();
+  TileEmitter(nest, data == TileData::kInCache, *module).emit();
   return module;
 }
 
 }  // namespace
 
-std::string tile_key(const LoopNest& nest) {
+std::string tile_key(const LoopNest& nest, TileData data) {
   Shape inner_rows = nest.rows.extents;
   if (!inner_rows.empty()) inner_rows[0] = 0;
-  std::string key = fmt::format("rows {} vectorised {} scalar {} reduces_columns {}\n", inner_rows,
-                                is_vectorised(nest), has_scalar_loop(nest), nest.reduces_columns);
+  const bool is_cached = data == TileData::kInCache;
+  std::string key = fmt::format("rows {} lanes {} cached {} reduces_columns {}\n", inner_rows,
+                                column_steps(nest, is_cached), is_cached, nest.reduces_columns);
   const auto describe = [](const NestedAccess& access) {
-    return fmt::format("{} {} {}", access.dtype, access.row_strides, access.column_stride);
+    return fmt::format("{} {} {} {}", access.dtype, access.is_packed, access.row_strides,
+                       access.column_stride);
   };
   for (const NestedAccess& load : nest.loads) key += fmt::format("load {}\n", describe(load));
   key += format_body(nest.body);
@@ -189,11 +234,13 @@ std::string tile_key(const LoopNest& nest) {
   return key;
 }
 
-std::string tile_source(const LoopNest& nest) { return print_module(*emit_tile(nest)); }
+std::string tile_source(const LoopNest& nest, TileData data) {
+  return print_module(*emit_tile(nest, data));
+}
 
-std::string compile_tile(const LoopNest& nest) {
+std::string compile_tile(const LoopNest& nest, TileData data) {
   return compile_for_host(
-      [&](llvm::LLVMContext& context) { return lower_to_llvm(*emit_tile(nest), context); });
+      [&](llvm::LLVMContext& context) { return lower_to_llvm(*emit_tile(nest, data), context); });
 }
 
 }  // namespace tandem::jit

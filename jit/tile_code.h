@@ -12,13 +12,16 @@ using TileCode = void (*)(void* const* pointers, double* accumulators, int64_t l
                           int64_t first_row, int64_t end_row, int64_t columns);
 inline constexpr const char* kTileSymbol = "tile";
 
+// Where the operands are when the code runs. A convolution's loops find theirs in cache.
+enum class TileData : uint8_t { kInMemory, kInCache };
+
 // All of the nest that the code depends on. The outermost sizes are not part of it, so layers that
 // differ only in their batch or image size share their code.
-std::string tile_key(const LoopNest& nest);
+std::string tile_key(const LoopNest& nest, TileData data);
 
 // The MLIR, before it is lowered.
-std::string tile_source(const LoopNest& nest);
+std::string tile_source(const LoopNest& nest, TileData data);
 // An object file for this CPU.
-std::string compile_tile(const LoopNest& nest);
+std::string compile_tile(const LoopNest& nest, TileData data);
 
 }  // namespace tandem::jit

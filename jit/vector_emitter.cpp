@@ -1,4 +1,5 @@
-// No op here carries a fast-math flag, so fused arithmetic rounds exactly as the separate ops do.
+// No op here may change a result for speed, so fused arithmetic rounds exactly as the separate ops
+// do.
 #include "jit/vector_emitter.h"
 
 #include <mlir/Dialect/Arith/IR/Arith.h>
@@ -62,6 +63,25 @@ Value VectorEmitter::load(Value address, DType dtype, bool is_broadcast) const {
 
 void VectorEmitter::store(Value value, Value address, DType dtype) const {
   b_.create<LLVM::StoreOp>(narrow(value, dtype), address, size_of(dtype));
+}
+
+Value VectorEmitter::byte_of_bit(Value base, Value offset) const {
+  TANDEM_CHECK(lanes_ % 8 == 0);
+  const Value three = b_.create<arith::ConstantOp>(b_.getI64IntegerAttr(3));
+  return address(base, DType::kU8, b_.create<arith::ShRUIOp>(offset, three));
+}
+
+Value VectorEmitter::load_bits(Value base, Value offset) const {
+  const Value word =
+      b_.create<LLVM::LoadOp>(b_.getIntegerType(lanes_), byte_of_bit(base, offset), 1);
+  const Value mask = b_.create<LLVM::BitcastOp>(vector_of(b_.getI1Type()), word);
+  return b_.create<arith::SelectOp>(mask, constant(1), constant(0));
+}
+
+void VectorEmitter::store_bits(Value value, Value base, Value offset) const {
+  const Value mask = b_.create<arith::CmpFOp>(Compare::UNE, value, constant(0));
+  b_.create<LLVM::StoreOp>(b_.create<LLVM::BitcastOp>(b_.getIntegerType(lanes_), mask),
+                           byte_of_bit(base, offset), 1);
 }
 
 Value VectorEmitter::narrow(Value value, DType dtype) const {
@@ -169,10 +189,14 @@ void VectorEmitter::store_total(Value total, Value address) const {
 }
 
 Value VectorEmitter::accumulate(Accumulator::Kind kind, Value total, Value value) const {
-  Value wide = b_.create<arith::ExtFOp>(total.getType(), value);
+  Value wide = value;
+  if (wide.getType() != total.getType()) wide = b_.create<arith::ExtFOp>(total.getType(), value);
   if (kind == Accumulator::Kind::kMax) return maximum(total, wide);
-  if (kind == Accumulator::Kind::kSumOfSquares) wide = b_.create<arith::MulFOp>(wide, wide);
-  return b_.create<arith::AddFOp>(total, wide);
+  if (kind == Accumulator::Kind::kSum) return b_.create<arith::AddFOp>(total, wide);
+  // The square of an f32 is exact in f64, so one rounding gives the same bits as two.
+  constexpr auto kContract = arith::FastMathFlags::contract;
+  return b_.create<arith::AddFOp>(total, b_.create<arith::MulFOp>(wide, wide, kContract),
+                                  kContract);
 }
 
 }  // namespace tandem::jit

@@ -16,6 +16,10 @@ class VectorEmitter {
   // Gives f32 lanes, from neighbouring elements or, for a broadcast, from one.
   mlir::Value load(mlir::Value address, DType dtype, bool is_broadcast) const;
   void store(mlir::Value value, mlir::Value address, DType dtype) const;
+  // A bit for each lane, from the `offset`th bit after `base`. Both are multiples of 8.
+  mlir::Value load_bits(mlir::Value base, mlir::Value offset) const;
+  void store_bits(mlir::Value value, mlir::Value base, mlir::Value offset) const;
+  mlir::Value constant(float value) const;
   // From f32 lanes to what is stored.
   mlir::Value narrow(mlir::Value value, DType dtype) const;
 
@@ -24,7 +28,7 @@ class VectorEmitter {
   std::vector<mlir::Value> compute(const std::vector<Instruction>& body,
                                    mlir::ValueRange loads) const;
 
-  // Totals are f64 lanes.
+  // Totals are f64 lanes. `accumulate` takes f32 ones too.
   mlir::Value load_total(mlir::Value address) const;
   void store_total(mlir::Value total, mlir::Value address) const;
   mlir::Value accumulate(Accumulator::Kind kind, mlir::Value total, mlir::Value value) const;
@@ -32,7 +36,7 @@ class VectorEmitter {
  private:
   mlir::VectorType vector_of(mlir::Type element) const;
   mlir::Type stored_type(DType dtype) const;
-  mlir::Value constant(float value) const;
+  mlir::Value byte_of_bit(mlir::Value base, mlir::Value offset) const;
   mlir::Value bits(int32_t value) const;
   mlir::Value maximum(mlir::Value a, mlir::Value b) const;
   mlir::Value logarithm(mlir::Value x) const;

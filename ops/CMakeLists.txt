@@ -7,9 +7,9 @@ tandem_add_part(tandem_ops LINK DNNL::dnnl hwy::hwy flatbuffers::flatbuffers)
 set_source_files_properties(cpu/interpreter.cpp cpu/pool.cpp cpu/conv/lookahead.cpp
                             cpu/conv/weights.cpp PROPERTIES
   COMPILE_OPTIONS "-O3;-fno-trapping-math")
-# These optimisations reorder the unrolled products and add counters, until registers spill.
+# That optimisation adds counters to the unrolled products, until registers spill.
 set_source_files_properties(cpu/simd/product.cpp PROPERTIES
-  COMPILE_OPTIONS "$<$<CXX_COMPILER_ID:GNU>:-fno-ivopts;-fno-tree-ter>")
+  COMPILE_OPTIONS "$<$<CXX_COMPILER_ID:GNU>:-fno-ivopts>")
 
 # Fast-run's timings of our own kernels hold only for these sources.
 tandem_hash_sources(kernel_hash cpu/conv/* cpu/simd/*)

@@ -17,7 +17,7 @@ namespace {
 
 constexpr int kInner = FusedConv::kInner;
 
-bool is_image(const Access& access) { return access.strides[0] != 0; }
+bool is_image(const Access& access) { return access.strides[0] != 0 && !access.is_packed; }
 
 bool is_expensive(const Instruction& instruction) {
   using enum ScalarFn;

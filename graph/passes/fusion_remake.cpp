@@ -30,6 +30,8 @@ class Remaker {
   struct Way {
     int64_t bytes = 0;
     std::vector<NodeId> nodes;
+    // Whether it loads a map's result that nothing else has asked to be stored.
+    bool adds_store = false;
   };
 
   bool remake_one() {
@@ -65,17 +67,20 @@ class Remaker {
   Way cheapest(ValueId value, int depth) const {
     Way load{graph_.type(value).bytes()};
     const NodeId producer = graph_.values[value].producer;
+    load.adds_store = !is_stored_[value] && can_remake(producer);
     if (depth == 0 || !can_remake(producer)) return load;
     Way remake{0, {producer}};
     for (const ValueId input : graph_.nodes[producer].inputs) {
       if (costs_nothing(view_.source(input))) continue;
       const Way way = cheapest(view_.source(input), depth - 1);
       remake.bytes += way.bytes;
+      remake.adds_store = remake.adds_store || way.adds_store;
       remake.nodes.insert(remake.nodes.end(), way.nodes.begin(), way.nodes.end());
     }
     // At equal cost, remaking still wins if it spares the store.
-    return remake.bytes < load.bytes || (remake.bytes == load.bytes && !is_stored_[value]) ? remake
-                                                                                           : load;
+    return std::pair(remake.bytes, remake.adds_store) < std::pair(load.bytes, load.adds_store)
+               ? remake
+               : load;
   }
 
   const FusionView& view_;

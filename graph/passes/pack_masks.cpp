@@ -3,6 +3,7 @@
 
 #include "graph/passes/passes.h"
 #include "graph/rewriter.h"
+#include "ops/cpu/tiled_loop.h"
 #include "ops/defs/fused.h"
 #include "ops/loops/nest.h"
 
@@ -24,9 +25,12 @@ bool only_asks_if_zero(const LoopProgram& program, int load) {
          std::ranges::none_of(program.reductions, is_load, &Reduction::value);
 }
 
-// A thread takes eight neighbouring columns, which must be one byte of the mask.
-bool walks_whole_bytes(const LoopNest& nest, const NestedAccess& access) {
-  return nest.columns % 8 == 0 && access.column_stride == 1;
+// A GPU's thread takes eight neighbouring columns, and a CPU's vector sixteen. They must be whole
+// bytes of the mask.
+bool walks_whole_bytes(const Graph& graph, const LoopNest& nest, const NestedAccess& access) {
+  if (access.column_stride != 1) return false;
+  return is_gpu(graph.device) ? nest.columns % 8 == 0
+                              : is_vectorised(nest) && nest.columns % kReductionLanes == 0;
 }
 
 // The store that makes a value, if its fused op can also store the value's mask.
@@ -37,7 +41,7 @@ const Store* maskable_store(const Graph& graph, ValueId value) {
   const LoopNest nest(fused->program);
   for (size_t i = 0; i < nest.stores.size(); ++i) {
     const NestedAccess& access = nest.stores[i].access;
-    if (node->outputs[access.operand] == value && walks_whole_bytes(nest, access)) {
+    if (node->outputs[access.operand] == value && walks_whole_bytes(graph, nest, access)) {
       return &fused->program.stores[i];
     }
   }
@@ -54,7 +58,7 @@ std::vector<int> masked_loads(const Graph& graph, const Node& node) {
   for (int i = 0; i < program.loads.size(); ++i) {
     const int operand = program.loads[i].operand;
     if (std::ranges::count(program.loads, operand, &Access::operand) == 1 &&
-        only_asks_if_zero(program, i) && walks_whole_bytes(nest, nest.loads[i]) &&
+        only_asks_if_zero(program, i) && walks_whole_bytes(graph, nest, nest.loads[i]) &&
         maskable_store(graph, node.inputs[operand]) != nullptr) {
       loads.push_back(i);
     }

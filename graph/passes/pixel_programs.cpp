@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "ops/cpu/tiled_loop.h"
 #include "ops/defs/fused.h"
 #include "ops/defs/fused_conv.h"
 #include "ops/loops/prune.h"
@@ -44,6 +45,9 @@ std::optional<LoopProgram> pixel_program(const Node& node, const TensorType& ima
   const auto convert = [&](Access& access) {
     const bool is_scalar = access.strides == Shape(whole.size());
     suits = suits && (is_scalar || access.strides == whole || access.strides == per_channel);
+    // A chunk of a mask must be whole vectors.
+    suits = suits &&
+            (!access.is_packed || (access.strides == whole && channels % kReductionLanes == 0));
     access.strides = {access.strides == whole ? channels : 0, is_scalar ? 0 : 1};
   };
   std::ranges::for_each(program.loads, convert);

@@ -10,6 +10,7 @@ Json encode(const Trial& trial, int64_t flops) {
   return {{"algorithm", trial.algorithm},
           {"seconds", ran ? Json(trial.seconds) : Json()},
           {"gflops", ran ? Json(1e-9 * static_cast<double>(flops) / trial.seconds) : Json()},
+          {"unfused_seconds", trial.unfused_seconds},
           {"runs", trial.runs},
           {"workspace_bytes", trial.workspace_bytes},
           {"deterministic", trial.deterministic},

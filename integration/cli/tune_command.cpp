@@ -53,6 +53,12 @@ void print_choices(const std::vector<TuningRecord>& records) {
   fmt::print("{}\n", table.format());
 }
 
+std::string remark(const Trial& trial) {
+  if (!trial.rejection.empty()) return "rejected: " + trial.rejection;
+  if (trial.unfused_seconds == 0) return {};
+  return fmt::format("cannot fuse: charged {} ms more", milliseconds(trial.unfused_seconds));
+}
+
 void print_candidates(const TuningRecord& record) {
   Table table({{"", kLeft},
                {"algorithm", kLeft},
@@ -66,8 +72,7 @@ void print_candidates(const TuningRecord& record) {
     const bool ran = trial.runs > 0;
     table.add_row({is_chosen ? "*" : " ", trial.algorithm, ran ? milliseconds(trial.seconds) : "-",
                    ran ? gigaflops(record, trial) : "-", format_bytes(trial.workspace_bytes),
-                   ran ? fmt::format("{:.1e}", trial.error) : "-",
-                   trial.rejection.empty() ? "" : "rejected: " + trial.rejection});
+                   ran ? fmt::format("{:.1e}", trial.error) : "-", remark(trial)});
   }
   fmt::print("{}: {}{}\n{}\n", record.layer, record.problem,
              record.from_cache ? " (from the cache)" : "", table.format());

@@ -57,7 +57,10 @@ void load(const LoopNest& nest, const NestedAccess& access, const void* data, co
       const T* __restrict from = static_cast<const T*>(data) + offset;
       float* __restrict to = values + at;
       const int64_t stride = access.column_stride;
-      if (stride == 0) {
+      if (access.is_packed) {
+        const auto* bytes = static_cast<const uint8_t*>(data);
+        for (int64_t i = 0; i < count; ++i) to[i] = bytes[(offset + i) / 8] >> (offset + i) % 8 & 1;
+      } else if (stride == 0) {
         std::fill_n(to, count, static_cast<float>(*from));
       } else if (stride == 1) {
         for (int64_t i = 0; i < count; ++i) to[i] = static_cast<float>(from[i]);
@@ -75,7 +78,11 @@ void store(const LoopNest& nest, const NestedAccess& access, void* data, const B
       const float* __restrict from = values + at;
       T* __restrict to = static_cast<T*>(data) + offset;
       const int64_t stride = access.column_stride;
-      if (stride == 1) {
+      if (access.is_packed) {
+        uint8_t* bytes = static_cast<uint8_t*>(data) + offset / 8;
+        std::fill_n(bytes, count / 8, 0);
+        for (int64_t i = 0; i < count; ++i) bytes[i / 8] |= (from[i] != 0 ? 1 : 0) << i % 8;
+      } else if (stride == 1) {
         for (int64_t i = 0; i < count; ++i) to[i] = static_cast<T>(from[i]);
       } else {
         for (int64_t i = 0; i < count; ++i) to[i * stride] = static_cast<T>(from[i]);

@@ -104,6 +104,14 @@ bool is_faulty(std::string_view name, const ConvGeometry& conv) {
   return name.starts_with("jit_bf16_1x1") && (conv.weight.dim(1) % 2 != 0 || filters % 2 != 0);
 }
 
+// On a large, dense convolution, unrolling the windows for a matrix product never wins, and timing
+// it would be a sixth of the search.
+bool is_slow_to_time(std::string_view name, const ConvGeometry& conv) {
+  constexpr int64_t kLargeFlops = 500'000'000;
+  return name.find("gemm:") != std::string::npos && conv.options.groups == 1 &&
+         conv_cost(conv.weight, conv.output).flops > kLargeFlops;
+}
+
 void list_channels_last(const Problem& problem, const Offer& offer) {
   const ConvGeometry conv(problem.op, problem.inputs);
   dnnl::convolution_forward::primitive_desc hint;
@@ -115,7 +123,7 @@ void list_channels_last(const Problem& problem, const Offer& offer) {
     const std::string name = walker.impl_info_str();
     // Plain loops are a last resort, and narrower vectors than the best only waste tuning time.
     if (!names.empty() && onednn::is_reference(walker)) return;
-    if (is_faulty(name, conv)) continue;
+    if (is_faulty(name, conv) || (!names.empty() && is_slow_to_time(name, conv))) continue;
     if ((has_wide_vectors && is_narrow(name)) || !names.insert(name).second) continue;
     has_wide_vectors = has_wide_vectors || name.find("avx512") != std::string::npos;
     if (!offer(onednn::candidate(clone(walker), bindings(conv), problem.threads))) return;

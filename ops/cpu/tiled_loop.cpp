@@ -105,7 +105,7 @@ class TiledLoop final : public Kernel {
     size_t count = 0;
     const auto add = [&](const void* data, const NestedAccess& access) {
       pointers.at(count++) = static_cast<std::byte*>(const_cast<void*>(data)) +
-                             offset(access, place) * size_of(access.dtype);
+                             bytes_before(access, offset(access, place));
     };
     for (const NestedAccess& load : nest_->loads) add(args.inputs[load.operand], load);
     for (const auto& store : nest_->stores) add(args.outputs[store.access.operand], store.access);
@@ -144,6 +144,14 @@ class TiledLoop final : public Kernel {
 
 }  // namespace
 
+bool is_vectorised(const LoopNest& nest) {
+  return nest.columns >= kReductionLanes &&
+         std::ranges::all_of(nest.loads,
+                             [](const NestedAccess& a) { return a.column_stride <= 1; }) &&
+         std::ranges::all_of(nest.stores,
+                             [](const auto& s) { return s.access.column_stride == 1; });
+}
+
 void merge_totals(const LoopNest& nest, int64_t lanes, double* totals, const double* other) {
   for (const Accumulator& accumulator : nest.accumulators) {
     const bool is_sum = accumulator.kind != Accumulator::Kind::kMax;
@@ -163,8 +171,6 @@ float reduced_value(Reducer reducer, double total, double squares, int64_t count
 
 Candidate tiled_loop_candidate(const std::shared_ptr<const LoopNest>& nest, int threads,
                                TileCompiler compile) {
-  for (const NestedAccess& load : nest->loads) TANDEM_CHECK(!load.is_packed);
-  for (const auto& store : nest->stores) TANDEM_CHECK(!store.access.is_packed);
   const Tiling tiling(*nest, threads);
   return {.workspace_bytes = tiling.partials() * tiling.partial_size * int64_t{sizeof(double)},
           .make = [nest, threads, compile = std::move(compile)] {

@@ -11,6 +11,14 @@ namespace tandem {
 // any of them. Otherwise it has one lane for each of the tile's columns.
 inline constexpr int64_t kReductionLanes = 16;
 
+// Whether generated code takes its columns a vector at a time.
+bool is_vectorised(const LoopNest& nest);
+
+// The bytes before an element. For a packed operand, `offset` is a multiple of 8.
+inline int64_t bytes_before(const auto& access, int64_t offset) {
+  return access.is_packed ? offset / 8 : offset * size_of(access.dtype);
+}
+
 struct Tile {
   // For the loads, then the stores: the element in row 0 at the tile's first column.
   void* const* pointers;

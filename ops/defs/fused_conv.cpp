@@ -10,7 +10,7 @@ void check(const LoopProgram& program, const Access& access, TypeSpan types) {
   const int64_t last = (program.extents[0] - 1) * access.strides.at(0) +
                        (program.extents[1] - 1) * access.strides.at(1);
   if (access.operand >= types.size() || types[access.operand].dtype() != access.dtype ||
-      types[access.operand].elements() != last + 1) {
+      types[access.operand].elements() * (access.is_packed ? 8 : 1) != last + 1) {
     fail("fused convolution: operand {} of ({}) does not suit the program", access.operand,
          fmt::join(types, ", "));
   }

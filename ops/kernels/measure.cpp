@@ -68,7 +68,10 @@ class TestBench {
     for (const TensorType& type : types_) {
       output_pointers_.push_back(outputs_.emplace_back(problem.device, type.bytes()).data());
     }
-    stream_.fill(workspace_.data(), kNotANumber, workspace_.bytes());
+    // This also keeps the faults of fresh pages out of the first candidate's time.
+    for (const Buffer* buffer : {&workspace_, &outputs_[0]}) {
+      stream_.fill(buffer->data(), kNotANumber, buffer->bytes());
+    }
 
     const HostOperand output(types_[0], nullptr);
     for (int sample = 0; sample < kSamples; ++sample) {
@@ -92,7 +95,13 @@ class TestBench {
 
   // So that a kernel which writes nothing cannot pass on the results of the one before.
   void spoil_outputs() {
-    for (const Buffer& output : outputs_) stream_.fill(output.data(), kNotANumber, output.bytes());
+    const int64_t size = size_of(types_[0].dtype());
+    for (const int64_t offset : sample_offsets_) {
+      stream_.fill(outputs_[0].data() + offset * size, kNotANumber, size);
+    }
+    for (size_t i = 1; i < outputs_.size(); ++i) {
+      stream_.fill(outputs_[i].data(), kNotANumber, outputs_[i].bytes());
+    }
   }
 
   double error() {

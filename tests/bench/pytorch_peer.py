@@ -1,4 +1,4 @@
-"""Times a torchvision model's training step in PyTorch, at its best.
+"""Times a model's training step in PyTorch, at its best.
 
 It prints the part of Tandem's report that versus_pytorch.py reads.
 """
@@ -14,6 +14,8 @@ from collections.abc import Callable
 
 import torch
 import torchvision
+
+from preact import STAGES, preact_resnet
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 Step = Callable[[], torch.Tensor]
@@ -31,15 +33,20 @@ def malloc_is_tcmalloc() -> bool:
     return len(addresses) == 1
 
 
-def make_step(options: argparse.Namespace) -> Step:
+def make_model(name: str) -> torch.nn.Module:
     torch.manual_seed(0)
+    return preact_resnet(name) if name in STAGES else torchvision.models.get_model(name)
+
+
+def make_step(options: argparse.Namespace) -> Step:
     device, size = options.device, options.image_size
-    model = torchvision.models.get_model(options.model)
-    model = model.to(device, memory_format=torch.channels_last)
+    model = make_model(options.model)
+    classes = len(model.get_parameter("fc.bias"))
+    model = model.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
     sgd = torch.optim.SGD(model.parameters(), options.lr, 0.9, weight_decay=1e-4, fused=True)
     scaler = torch.amp.GradScaler(device, enabled=options.dtype == "fp16")
     images = torch.randn(options.batch_size, size, size, 3, device=device).permute(0, 3, 1, 2)
-    labels = torch.randint(model.fc.out_features, [options.batch_size], device=device)
+    labels = torch.randint(classes, [options.batch_size], device=device)
     if options.num_gpu > 1:
         model = torch.nn.parallel.DistributedDataParallel(model, gradient_as_bucket_view=True)
     if options.compile:
@@ -76,8 +83,8 @@ def time_on_gpu(step: Step, count: int) -> list[float]:
     return [start.elapsed_time(end) / 1000 for start, end in itertools.pairwise(marks)]
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+def parse_options(description: str | None) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=description)
     for flag in ["--batch-size", "--image-size", "--threads", "--warm-up-iter", "--run-iter"]:
         parser.add_argument(flag, type=int, required=True)
     for flag in ["--model", "--dtype", "--device"]:
@@ -85,7 +92,11 @@ def main() -> None:
     parser.add_argument("--lr", type=float, required=True)
     parser.add_argument("--compile", action="store_true")
     parser.add_argument("--num-gpu", type=int, default=1, help="the ranks that torchrun starts")
-    options = parser.parse_args()
+    return parser.parse_args()
+
+
+def main() -> None:
+    options = parse_options(__doc__)
     if options.device == "cpu" and not malloc_is_tcmalloc():
         sys.exit("tcmalloc is not loaded, and PyTorch without it would be too easy to beat")
     torch.set_num_threads(max(options.threads // options.num_gpu, 1))

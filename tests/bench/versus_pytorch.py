@@ -3,7 +3,7 @@
 Machines drift, so the runners take turns, each in a fresh process, and a ratio is always between
 two runs of the same round. With --compiled, it is to the faster of PyTorch's two modes.
 With --ranks, PyTorch uses DistributedDataParallel, and "ideal" is the last mode on one such rank,
-times the ranks.
+times the ranks. With --only-inference, the peer is ONNX Runtime.
 """
 
 import argparse
@@ -17,9 +17,10 @@ from dataclasses import asdict, dataclass
 from importlib import metadata
 from pathlib import Path
 
-PEERS = ["pytorch", "compiled"]
+PEERS = ["pytorch", "compiled", "onnxruntime"]
 MODES = ["eager", "static", "fastrun", "jit"]
 MODELS = [f"resnet{depth}" for depth in (18, 34, 50, 101, 152)]
+MODELS += [f"preact_resnet{depth}" for depth in (20, 56, 110, 164)]
 TCMALLOC = Path(os.environ.get("TCMALLOC", f"{sys.prefix}/lib/libtcmalloc_minimal.so.4"))
 
 
@@ -71,12 +72,13 @@ def parse_options() -> argparse.Namespace:
     )
     add = parser.add_argument
     add("--tandem", type=Path, required=True, help="the tandem program")
-    add("--model", choices=MODELS, default="resnet50", help="one that torchvision has too")
+    add("--model", choices=MODELS, default="resnet50", help="for both sides")
     add("-b", "--batch-size", type=positive, default=32, help="images in a step")
-    add("--image-size", type=positive, default=224, help="height and width")
+    add("--image-size", type=positive, help="without it, 224, or 32 for a preact_resnet")
     add("--dtype", choices=["fp32", "bf16", "fp16"], default="fp32", help="of the convolutions")
     add("--device", choices=["cpu", "cuda"], default="cpu", help="for both sides")
     add("--compiled", action="store_true", help="time torch.compile too")
+    add("--only-inference", action="store_true", help="in fp32, on one rank of a CPU")
     add("--modes", type=mode_list, default=",".join(MODES), help="Tandem's modes to time")
     add("-n", "--ranks", type=positive, default=1, help="processes, which share the threads")
     add("--rounds", type=positive, default=3, help="turns for each runner")
@@ -84,7 +86,12 @@ def parse_options() -> argparse.Namespace:
     add("--steps", type=positive, default=3, help="timed steps in a turn")
     add("--threads", type=positive, help="for both sides; without it, the CPU quota")
     add("--json", action="store_true", help="print the results as JSON")
-    return parser.parse_args()
+    options = parser.parse_args()
+    options.image_size = options.image_size or (32 if options.model.startswith("preact") else 224)
+    setup = (options.dtype, options.device, options.ranks, options.compiled)
+    if options.only_inference and setup != ("fp32", "cpu", 1, False):
+        parser.error("--only-inference takes no --dtype, --device, --ranks or --compiled")
+    return options
 
 
 def run(command: list[str], environment: dict[str, str]) -> tuple[str, float]:
@@ -126,15 +133,19 @@ def measure(name: str, options: argparse.Namespace) -> Measurement:
         f"--run-iter={options.steps}",
         "--lr=0.001",
     ]
-    if name in PEERS:
+    if name == "onnxruntime":
+        script = Path(__file__).with_name("onnxruntime_peer.py")
+        output, rss = run([sys.executable, "-B", str(script), *flags], {})
+    elif name in PEERS:
         script = Path(__file__).with_name("pytorch_peer.py")
         flags += ["--compile"] if name == "compiled" else []
         preload = {"LD_PRELOAD": str(TCMALLOC)} if options.device == "cpu" else {}
         torchrun = ["-m", "torch.distributed.run", "--standalone", f"--nproc-per-node={ranks}"]
-        launcher = [sys.executable, *(torchrun if ranks > 1 else [])]
+        launcher = [sys.executable, "-B", *(torchrun if ranks > 1 else [])]
         output, rss = run([*launcher, str(script), *flags], preload)
     else:
         mode = options.modes[-1] if name == "ideal" else name
+        flags += ["--only-inference"] if options.only_inference else []
         output, rss = run([str(options.tandem), f"--mode={mode}", "--json", *flags], {})
     report = json.loads(output)
     if report["config"]["threads"] != threads_each:
@@ -146,7 +157,7 @@ def measure(name: str, options: argparse.Namespace) -> Measurement:
 
 def take_turns(options: argparse.Namespace) -> dict[str, list[Measurement]]:
     names = [
-        *PEERS[: 1 + options.compiled],
+        *(["onnxruntime"] if options.only_inference else PEERS[: 1 + options.compiled]),
         *options.modes,
         *(["ideal"] if options.ranks > 1 else []),
     ]
@@ -173,16 +184,17 @@ def summarize(name: str, runs: list[Measurement], peer: list[float]) -> Row:
 
 def print_table(rows: list[Row], options: argparse.Namespace) -> None:
     size = options.image_size
+    peer = "onnxruntime" if options.only_inference else "torch"
     print(
         f"{options.model}, batch {options.batch_size}, {size}x{size}, {options.dtype},"
         f" {options.device}, {options.threads} threads,"
-        f" {options.ranks} ranks, PyTorch {metadata.version('torch')};"
+        f" {options.ranks} ranks, {peer} {metadata.version(peer)};"
         f" median (range) of {options.rounds} rounds of {options.steps} steps\n"
     )
-    print(f"{'':8} {'img/s':>28} {'ratio to PyTorch':>22} {'peak RSS MiB':>13}")
+    print(f"{'':11} {'img/s':>28} {'ratio to the peer':>22} {'peak RSS MiB':>13}")
     for row in rows:
         ratio = "" if row.name in PEERS else str(row.ratio)
-        print(f"{row.name:8} {row.ips!s:>28} {ratio:>22} {row.peak_rss_mib:13.0f}")
+        print(f"{row.name:11} {row.ips!s:>28} {ratio:>22} {row.peak_rss_mib:13.0f}")
 
 
 def main() -> None:
@@ -197,6 +209,8 @@ def main() -> None:
     rows = [summarize(name, runs, best_peer_by_round(results)) for name, runs in results.items()]
     if options.json:
         config = vars(options) | {"torch": metadata.version("torch")}
+        if options.only_inference:
+            config["onnxruntime"] = metadata.version("onnxruntime")
         result = {"format_version": 1, "config": config, "runners": [asdict(row) for row in rows]}
         print(json.dumps(result, indent=2, default=str))
     else:

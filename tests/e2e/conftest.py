@@ -1,6 +1,7 @@
 """Runs each test in a folder of its own, with caches that are not the user's."""
 
 import os
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -9,6 +10,8 @@ import pytest
 SKIPPED_EXIT_CODE = 77
 
 pytest.register_assert_rewrite("command")
+# The oracle's models are those that the benchmarks time.
+sys.path.append(str(Path(__file__).parents[1] / "bench"))
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -13,57 +13,17 @@ from safetensors.torch import load_file, save_file
 from torch import nn
 
 from command import MODES, tandem, tandem_json, write_samples
+from preact import preact_resnet
 
 State = dict[str, torch.Tensor]
 CLASSES = 10
-
-
-class PreactBlock(nn.Module):
-    def __init__(self, channels: int, width: int, stride: int, bottleneck: bool) -> None:
-        super().__init__()
-        self.out = 4 * width if bottleneck else width
-        self.convs = (
-            [(channels, width, 1, 1), (width, width, 3, stride), (width, self.out, 1, 1)]
-            if bottleneck
-            else [(channels, width, 3, stride), (width, width, 3, 1)]
-        )
-        for i, (inputs, outputs, size, step) in enumerate(self.convs, 1):
-            self.add_module(f"bn{i}", nn.BatchNorm2d(inputs))
-            conv = nn.Conv2d(inputs, outputs, size, step, size // 2, bias=False)
-            self.add_module(f"conv{i}", conv)
-        projects = stride != 1 or channels != self.out
-        self.shortcut = nn.Conv2d(channels, self.out, 1, stride, bias=False) if projects else None
-
-    def forward(self, x: torch.Tensor) -> torch.Tensor:
-        activated = self.bn1(x).relu()
-        y = self.conv1(activated)
-        for i in range(2, len(self.convs) + 1):
-            y = self.get_submodule(f"conv{i}")(self.get_submodule(f"bn{i}")(y).relu())
-        return y + (x if self.shortcut is None else self.shortcut(activated))
-
-
-def preact_resnet(blocks: int, bottleneck: bool) -> nn.Module:
-    net = nn.Sequential()
-    net.add_module("conv1", nn.Conv2d(3, 16, 3, padding=1, bias=False))
-    channels = 16
-    for stage in range(3):
-        layer = nn.Sequential()
-        for index in range(blocks):
-            stride = 2 if stage > 0 and index == 0 else 1
-            layer.append(PreactBlock(channels, 16 << stage, stride, bottleneck))
-            channels = layer[-1].out
-        net.add_module(f"layer{stage + 1}", layer)
-    net.add_module("bn", nn.BatchNorm2d(channels))
-    net.extend([nn.ReLU(), nn.AdaptiveAvgPool2d(1), nn.Flatten()])
-    net.add_module("fc", nn.Linear(channels, CLASSES))
-    return net
 
 
 @functools.cache
 def initial_model(name: str) -> nn.Module:
     torch.manual_seed(0)
     if name.startswith("preact"):
-        model = preact_resnet(3, False) if name == "preact_resnet20" else preact_resnet(18, True)
+        model = preact_resnet(name)
     else:
         model = torchvision.models.get_model(name, num_classes=CLASSES)
     # From the usual first weights, rounding alone moves the gradients by 2%.

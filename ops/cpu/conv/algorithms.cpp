@@ -35,11 +35,11 @@ std::vector<Algorithm> algorithms_for(const Job& job) {
   if (scheme == nullptr) return all;
   const TileGrid grid(job, *scheme);
   const int64_t channels = std::max(job.source.chunks.channels, job.target.chunks.channels);
-  const int64_t tiles = knob("T", channels >= 256 ? 64 : scheme == &simd::kUnitStride ? 42 : 18);
+  const int64_t tiles = knob("T", scheme == &simd::kUnitStride || channels >= 256 ? 66 : 24);
   all.push_back(
       named("winograd",
             job.is_grad_weight()
-                ? winograd_to_weight(job, grid, knob("GT", scheme == &simd::kUnitStride ? 48 : 30),
+                ? winograd_to_weight(job, grid, knob("GT", scheme == &simd::kUnitStride ? 64 : 32),
                                      knob("GB", 16))
                 : winograd_to_target(job, grid, tiles)));
   return all;

@@ -13,13 +13,13 @@ struct Plan {
   explicit Plan(Job given)
       : job(std::move(given)),
         weights(job),
-        passes(ceil_div(job.source.chunks.count(), knob("KCH", 8))),
+        passes(ceil_div(job.source.chunks.count(), knob("KCH", 4))),
         split(job, limits()),
         windows(job, split.most_units()) {
     const int64_t pixels = split.most_units();
     sum_floats = (pixels | 1) * job.target.chunks.width();
     source = scratch.add<float>(most_chunks() * windows.chunk_floats());
-    sums = scratch.add<float>((passes > 1 ? split.most_panels() : 1) * sum_floats);
+    sums = scratch.add<float>(split.most_panels() * sum_floats);
     strips = scratch.add<Windows::Strip>(2 * windows.most_strips());
     rows = scratch.add<int32_t>(2 * pixels);
     segments = scratch.add<simd::Segment>(most_chunks() * weights.taps());
@@ -34,7 +34,7 @@ struct Plan {
   TargetSplit::Limits limits() const {
     const WindowAxis height(job, 0);
     const WindowAxis width(job, 1);
-    const int64_t panels = std::min(job.target.chunks.count(), passes > 1 ? knob("NCH", 8) : 64);
+    const int64_t panels = std::min(job.target.chunks.count(), knob("NCH", 16));
     const int64_t source_floats = job.source.chunks.of({0, most_chunks()}).size() *
                                   height.most_taps * std::min(width.stride, width.reach.size());
     const int64_t phases = height.phase_count() * width.phase_count();
@@ -42,7 +42,9 @@ struct Plan {
     const int64_t pixels =
         std::clamp<int64_t>(knob("DB", 256) * 256 / floats, knob("DMIN", 48) * phases,
                             knob("DMAX", 96) * phases * Chunks::kSize / job.target.chunks.width());
-    return {job.target.pixels(), pixels / 24 * 24, 96 * phases, panels};
+    return {job.target.pixels(),
+            knob("MB", 96 * phases * Chunks::kSize / job.target.chunks.width()) + 0 * pixels,
+            96 * phases, panels};
   }
 
   int64_t packed_floats() const { return weights.floats(); }
@@ -129,6 +131,10 @@ class Direct final : public Kernel, Plan {
     int64_t phase_count() const {
       return k_.windows.height().phase_count() * k_.windows.width().phase_count();
     }
+    // Whether the block's windows are evenly spaced, so that a product needs no table of them.
+    bool is_in_order() const {
+      return phase_count() == 1 && (strips_.size() == 1 || k_.windows.width().reach.size() == 1);
+    }
     int32_t* source_rows() const { return k_.rows.in(scratch_); }
     int32_t* sum_rows() const { return source_rows() + k_.split.most_units(); }
 
@@ -138,6 +144,10 @@ class Direct final : public Kernel, Plan {
       const int64_t across = windows.width().phase_count();
       const int64_t width = k_.job.target.chunks.width();
       const int64_t step = windows.pixel_step();
+      if (is_in_order()) {
+        phase_rows_[0] = {0, strips_.back().pixel + strips_.back().columns.size()};
+        return;
+      }
       int64_t count = 0;
       for (int64_t phase = 0; phase < phase_count(); ++phase) {
         phase_rows_.at(phase).begin = count;
@@ -207,14 +217,21 @@ class Direct final : public Kernel, Plan {
       }
 
       lookahead_.restart(task_.panels.size() * phase_count());
-      for (int64_t panel = task_.panels.begin; is_last && panel < task_.panels.end; ++panel) {
+      const int64_t seq = KNOB("SEQ", 0);
+      if (seq == 1 && is_last)
+        k_.epilogue_.expect(args_, pixels.begin, pixels.size(), panels.of(task_.panels),
+                            lookahead_);
+      if (seq == 2 && is_last && block + 1 < task_.blocks.end)
+        k_.epilogue_.expect(args_, pixels.end, pixels.size(), panels.of(task_.panels), lookahead_);
+      for (int64_t panel = task_.panels.begin; !seq && is_last && panel < task_.panels.end;
+           ++panel) {
         k_.epilogue_.expect(args_, pixels.begin, pixels.size(), panels[panel], lookahead_);
       }
       expect_source(is_last ? block + 1 : block, next_pass, {0, 1});
 
       for (int64_t panel = task_.panels.begin; panel < task_.panels.end; ++panel) {
-        float* sums =
-            k_.sums.in(scratch_) + (k_.passes > 1 ? panel - task_.panels.begin : 0) * k_.sum_floats;
+        float* sums = k_.sums.in(scratch_) +
+                      (k_.passes > 1 || seq == 1 ? panel - task_.panels.begin : 0) * k_.sum_floats;
         Region next = panel + 1 < task_.panels.end ? filter_region(panel + 1, pass)
                                                    : filter_region(task_.panels.begin, next_pass);
         for (int64_t phase = 0; phase < phase_count(); ++phase) {
@@ -225,17 +242,25 @@ class Direct final : public Kernel, Plan {
                .columns = panels[panel].size(),
                .segments = segments_of(phase, chunks),
                .a = source,
-               .a_rows = source_rows() + rows.begin,
+               .a_rows = is_in_order() ? nullptr : source_rows() + rows.begin,
+               .a_step = k_.windows.pixel_step(),
                .b = filter_ + k_.weights.offset(panel, chunks.begin),
                .b_step = panels.width(),
                .c = sums,
-               .c_rows = sum_rows() + rows.begin,
+               .c_rows = phase_count() == 1 ? nullptr : sum_rows() + rows.begin,
+               .c_step = panels.width(),
                .accumulates = pass > 0},
               {{static_cast<const std::byte*>(next.data) + part.begin, part.size()}});
         }
-        if (is_last) {
+        if (is_last && seq != 1) {
           k_.epilogue_.run(args_, pixels.begin, pixels.size(), panels[panel], sums, totals_);
         }
+      }
+      for (int64_t panel = task_.panels.begin; seq == 1 && is_last && panel < task_.panels.end;
+           ++panel) {
+        k_.epilogue_.run(args_, pixels.begin, pixels.size(), panels[panel],
+                         k_.sums.in(scratch_) + (panel - task_.panels.begin) * k_.sum_floats,
+                         totals_);
       }
     }
 

@@ -13,7 +13,7 @@ struct Plan {
       : job(std::move(given)),
         weights(job),
         block_floats(weights.taps() * weights.tap_floats(0)),
-        step(knob("WP", 96)),
+        step(knob("WP", 64)),
         split(job, {job.target.pixels(), knob("WL", 1024), knob("WB", 256) * 256 / block_floats}),
         windows(job, step),
         sum(job, split.shares, workspace) {
@@ -137,6 +137,7 @@ class DirectGradWeight final : public Kernel, Plan {
                               .segments = list.all(),
                               .a = source_of(chunk) + offset,
                               .a_step = windows.pixel_step(),
+                              .is_transposed = true,
                               .b = target.in(memory),
                               .b_step = width,
                               .c = block,

@@ -37,7 +37,9 @@ void Lookahead::restart(int64_t products) {
 }
 
 void Lookahead::expect(Region region) {
-  if (region.step == region.bytes) region = {region.data, region.bytes * region.rows};
+  if (region.step == region.bytes || region.step <= kPieceBytes) {
+    region = {region.data, region.step * (region.rows - 1) + region.bytes};
+  }
   end_ += list_pieces(region, &pieces_[0] + end_, std::ssize(pieces_) - end_);
 }
 

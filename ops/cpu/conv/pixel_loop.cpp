@@ -57,7 +57,8 @@ LoopNest nest_of(const LoopProgram& program, int64_t pixel_step) {
   nest.reduces_columns = false;
   const auto nested = [&](const Access& access) {
     const int64_t row_stride = access.strides[0] * (is_inner(access) ? 1 : pixel_step);
-    return NestedAccess{access.operand, access.dtype, {}, {row_stride}, access.strides[1]};
+    return NestedAccess{access.operand, access.dtype,      {},
+                        {row_stride},   access.strides[1], access.is_packed};
   };
   std::ranges::transform(program.loads, nest.loads.begin(), nested);
   for (size_t i = 0; i < nest.stores.size(); ++i) {
@@ -78,16 +79,17 @@ std::byte* PixelLoop::Operand::at(const KernelArgs& args, int64_t pixel, int64_t
   void* data =
       is_output ? args.outputs[access.operand] : const_cast<void*>(args.inputs[access.operand]);
   return static_cast<std::byte*>(data) +
-         (pixel * access.strides[0] + channel * access.strides[1]) * element_bytes;
+         bytes(pixel * access.strides[0] + channel * access.strides[1]);
 }
 
 PixelLoop::PixelLoop(const LoopProgram& program, const Options& options,
                      const TileCompiler& compile)
     : options_(options) {
   const LoopProgram adapted = on_scratch(program, options);
-  for (const Access& load : adapted.loads) operands_.push_back({load, false, size_of(load.dtype)});
+  for (const Access& load : adapted.loads)
+    operands_.push_back({load, false, bytes_before(load, 8)});
   for (const auto& [store, value] : adapted.stores) {
-    operands_.push_back({store, true, size_of(store.dtype)});
+    operands_.push_back({store, true, bytes_before(store, 8)});
   }
   nest_ = std::make_shared<const LoopNest>(nest_of(adapted, options.pixel_step));
   if (!is_plain_copy(*nest_)) function_ = compile(nest_);
@@ -121,8 +123,8 @@ void PixelLoop::expect(const KernelArgs& args, int64_t first_pixel, int64_t pixe
       return !other.is_inner() && other.at(args, first_pixel, channels.begin) == data;
     };
     if (operand->is_output && std::any_of(operands_.begin(), operand, is_same)) continue;
-    lookahead.expect({data, channels.size() * operand->element_bytes, pixels,
-                      strides[0] * options_.pixel_step * operand->element_bytes});
+    lookahead.expect({data, operand->bytes(channels.size()), pixels,
+                      operand->bytes(strides[0] * options_.pixel_step)});
   }
 }
 

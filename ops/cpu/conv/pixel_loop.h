@@ -38,8 +38,9 @@ class PixelLoop {
   struct Operand {
     Access access;
     bool is_output;
-    int64_t element_bytes;
+    int64_t element_bits;
 
+    int64_t bytes(int64_t elements) const { return elements * element_bits >> 3; }
     bool is_inner() const { return access.operand == FusedConv::kInner; }
     std::byte* at(const KernelArgs& args, int64_t pixel, int64_t channel) const;
   };

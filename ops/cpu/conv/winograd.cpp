@@ -74,11 +74,7 @@ class Winograd final : public Kernel, Plan {
   explicit Winograd(const Plan& plan)
       : Plan(plan),
         reader_(job, grid, simd::TileTransform::kInput),
-        writer_(job, grid, simd::TileTransform::kOutput),
-        rows_(layout.most_rows()) {
-    for (int64_t row = 0; row < std::ssize(rows_); ++row) {
-      rows_[row] = static_cast<int32_t>(row * grid.row_floats);
-    }
+        writer_(job, grid, simd::TileTransform::kOutput) {
     for (int64_t chunk = 0; chunk < job.source.chunks.count(); ++chunk) {
       segments_.push_back({static_cast<int32_t>(chunk * layout.chunk_floats()),
                            static_cast<int32_t>(chunk * weights.tap_floats(0)),
@@ -147,12 +143,12 @@ class Winograd final : public Kernel, Plan {
                             .columns = job.target.chunks[panel].size(),
                             .segments = segments_,
                             .a = inputs + layout.group_offset(group),
-                            .a_rows = rows_.data(),
+                            .a_step = grid.row_floats,
                             .b = filter_of(group, panel),
                             .b_step = job.target.chunks.width(),
                             .c = products + (panel - panels.begin) * layout.chunk_floats() +
                                  layout.group_offset(group),
-                            .c_rows = rows_.data()},
+                            .c_step = grid.row_floats},
                            {{next, fetched_bytes}});
       }
     }
@@ -160,7 +156,6 @@ class Winograd final : public Kernel, Plan {
 
   TileMover reader_;
   TileMover writer_;
-  std::vector<int32_t> rows_;
   std::vector<simd::Segment> segments_;
 };
 

@@ -104,7 +104,7 @@ class WinogradGradWeight final : public Kernel, Plan {
       for (int64_t chunk = task.chunks.begin; chunk < task.chunks.end; ++chunk) {
         for (int group = 0; group < kGroups; ++group) {
           const simd::Segment segment{0, 0, rows[group]};
-          const int64_t urgent = KNOB("GU", 0);
+          const int64_t urgent = KNOB("GU", 7);
           const int next = (group + 1) % kGroups;
           const Region regions[4] = {
               {},
@@ -117,6 +117,7 @@ class WinogradGradWeight final : public Kernel, Plan {
                               .segments = {&segment, 1},
                               .a = source_of(chunk) + layout.group_offset(group),
                               .a_step = grid.row_floats,
+                              .is_transposed = true,
                               .b = target.in(memory) + layout.group_offset(group),
                               .b_step = grid.row_floats,
                               .c = block_sums + group * group_floats,

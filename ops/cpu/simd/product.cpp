@@ -22,135 +22,215 @@ using Vector = hn::Vec<Floats>;
 constexpr int kWidth = hn::MaxLanes(Floats());
 // A tile of c stays in registers: 24 of AVX-512's 32, and 12 of AVX2's 16.
 constexpr int kMostVectors = kWidth == 16 ? 4 : 2;
-// A narrower tile is limited by the registers for its rows' addresses.
-constexpr int kMostRows = 8;
-constexpr int most_rows(int vectors) { return vectors == kMostVectors ? 6 : kMostRows; }
 constexpr int kUnroll = 4;
+// The rows of b that stay in the first-level cache while all rows of a go by.
+constexpr int64_t kSliceFloats = 5 << 10;
 
-// Walks the pieces to fetch in fixed point, so that the hot loop needs no branch for it.
-struct Pace {
-  static constexpr int kFractionBits = 16;
-  const std::byte* const* pieces;
-  uint64_t position;
-  uint64_t step;
+// What a tile's code knows of the product. With a `kStep`, that is the distance between the rows of
+// all three matrices, so that every address is a constant away from one of three pointers.
+template <bool kTransposedA, int kKnownStep>
+struct Form {
+  static constexpr bool kIsTransposed = kTransposedA;
+  static constexpr int kStep = kKnownStep;
+
+  static constexpr int most_rows(int vectors) {
+    if (vectors == kMostVectors) return 6;
+    // Otherwise each row's address takes a register.
+    return kStep == 0 ? 8 : vectors == 1 ? 16 : 12;
+  }
+};
+
+// A piece is fetched in each round in which adding `rate` to a counter carries.
+struct Fetcher {
+  const std::byte* const* next;
+  const std::byte* const* end;
+  uint32_t rate;
 };
 
 HWY_INLINE void add_product(Vector& sum, Vector a, Vector b) {
-  sum = hn::MulAdd(a, b, sum);
 #if HWY_TARGET <= HWY_AVX2
-  // Otherwise GCC moves the sums from register to register, and in the end to memory.
-  asm("" : "+v"(sum.raw));
+  // Left to choose the form, GCC moves the sums from register to register, and then to memory.
+  asm volatile("vfmadd231ps %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
+#else
+  sum = hn::MulAdd(a, b, sum);
 #endif
 }
 
-template <int kRows, int kVectors, bool kIsTransposed>
-HWY_NOINLINE void multiply_tile(const Product& p, int64_t row, int64_t column, Pace& pace) {
+// AVX-512 can broadcast within the instruction, which costs a load but no slot in the pipeline.
+HWY_INLINE void add_product(Vector& sum, const float& a, Vector b) {
+#if HWY_TARGET <= HWY_AVX3
+  asm volatile("vfmadd231ps %2%{1to16%}, %1, %0" : "+v"(sum.raw) : "v"(b.raw), "m"(a));
+#else
+  add_product(sum, hn::Set(Floats(), a), b);
+#endif
+}
+
+// Does `tiles` tiles of `kRows` rows, one below the other.
+template <class F, int kRows, int kVectors>
+HWY_NOINLINE void multiply_tiles(const Product& p, int64_t row, int64_t tiles, int64_t column,
+                                 Fetcher& fetcher) {
+  constexpr bool kHasRowPointers = F::kStep == 0 && !F::kIsTransposed;
+
   const Floats d;
-  Vector sums[kRows][kVectors];
-  const float* a[kRows];
-  const auto c_row = [&](int r) {
-    return p.c + column + (p.c_rows != nullptr ? p.c_rows[row + r] : (row + r) * p.c_step);
-  };
-#pragma GCC unroll 8
-  for (int r = 0; r < kRows; ++r) {
-    a[r] = p.a + (kIsTransposed ? row + r : p.a_rows[row + r]);
-#pragma GCC unroll 4
-    for (int v = 0; v < kVectors; ++v) {
-      sums[r][v] = hn::Zero(d);
-    }
-  }
+  const int64_t a_step = !F::kIsTransposed ? 1 : F::kStep != 0 ? F::kStep : p.a_step;
+  const int64_t a_row_step = F::kIsTransposed ? 1 : F::kStep != 0 ? F::kStep : p.a_step;
+  const int64_t b_step = F::kStep != 0 ? F::kStep : p.b_step;
+  const std::byte* const* piece = fetcher.next;
+  const std::byte* const* const last_piece = fetcher.end;
+  uint32_t rate = fetcher.rate;
 
-  const int64_t a_step = kIsTransposed ? p.a_step : 1;
-  const int64_t b_step = p.b_step;
-  const std::byte* const* const pieces = pace.pieces;
-  const uint64_t pace_step = pace.step;
-  uint64_t position = pace.position;
-  for (const Segment& segment : p.segments) {
-    int64_t at = segment.a;
-    const float* b = p.b + column + segment.b;
-    const auto step = [&](int ahead) __attribute__((always_inline)) {
-      Vector factors[kVectors];
+  for (; tiles > 0; --tiles, row += kRows) {
+    Vector sums[kRows][kVectors];
+    const float* a_rows[kRows];
+#pragma GCC unroll 16
+    for (int r = 0; r < kRows; ++r) {
+      if (kHasRowPointers)
+        a_rows[r] = p.a + (p.a_rows != nullptr ? p.a_rows[row + r] : (row + r) * a_row_step);
 #pragma GCC unroll 4
-      for (int v = 0; v < kVectors; ++v) factors[v] = hn::LoadU(d, b + v * kWidth);
-#pragma GCC unroll 8
+      for (int v = 0; v < kVectors; ++v) sums[r][v] = hn::Zero(d);
+    }
+
+    uint32_t counter = UINT32_MAX;
+    for (const Segment& segment : p.segments) {
+      int64_t at = segment.a;
+      const float* a = p.a + row * a_row_step + segment.a;
+      const float* b = p.b + column + segment.b;
+      const auto step = [&](int i) __attribute__((always_inline)) {
+        Vector factors[kVectors];
+#pragma GCC unroll 4
+        for (int v = 0; v < kVectors; ++v) factors[v] = hn::LoadU(d, b + i * b_step + v * kWidth);
+#pragma GCC unroll 16
+        for (int r = 0; r < kRows; ++r) {
+          const float& scalar =
+              kHasRowPointers ? a_rows[r][at + i] : a[r * a_row_step + i * a_step];
+#pragma GCC unroll 4
+          for (int v = 0; v < kVectors; ++v) {
+            if constexpr (kVectors == 1 && !kHasRowPointers) {
+              add_product(sums[r][v], scalar, factors[v]);
+            } else {
+              add_product(sums[r][v], hn::Set(d, scalar), factors[v]);
+            }
+          }
+        }
+      };
+      const auto advance = [&](int steps) __attribute__((always_inline)) {
+        at += steps;
+        a += steps * a_step;
+        b += steps * b_step;
+      };
+      const float* const end = b + segment.depth * b_step;
+      for (const float* const stop = end - (kUnroll - 1) * b_step; b < stop; advance(kUnroll)) {
+        if (__builtin_add_overflow(counter, rate, &counter)) {
+          const std::byte* lines = *piece++;
+          if (piece == last_piece) rate = 0;
+#pragma GCC unroll 4
+          for (int line = 0; line < kPieceBytes; line += 64) __builtin_prefetch(lines + line, 0, 2);
+        }
+#pragma GCC unroll 4
+        for (int i = 0; i < kUnroll; ++i) step(i);
+      }
+      for (; b < end; advance(1)) step(0);
+    }
+
+    float* const c = p.c + column;
+    const auto store = [&](bool accumulates) __attribute__((always_inline)) {
+#pragma GCC unroll 16
       for (int r = 0; r < kRows; ++r) {
-        const Vector scalar = hn::Set(d, a[r][at + ahead]);
+        float* to = F::kStep != 0
+                        ? c + row * F::kStep + r * F::kStep
+                        : c + (p.c_rows != nullptr ? p.c_rows[row + r] : (row + r) * p.c_step);
 #pragma GCC unroll 4
-        for (int v = 0; v < kVectors; ++v) add_product(sums[r][v], scalar, factors[v]);
+        for (int v = 0; v < kVectors; ++v, to += kWidth) {
+          hn::StoreU(accumulates ? sums[r][v] + hn::LoadU(d, to) : sums[r][v], d, to);
+        }
       }
-      b += b_step;
     };
-    const float* const end = b + segment.depth * b_step;
-    for (const float* const stop = end - (kUnroll - 1) * b_step; b < stop;) {
-      const std::byte* piece = pieces[position >> Pace::kFractionBits];
-      position += pace_step;
-#pragma GCC unroll 4
-      for (int i = 0; i < kUnroll; ++i) {
-        __builtin_prefetch(piece + i * (kPieceBytes / kUnroll), 0, 2);
-        step(kIsTransposed ? 0 : i);
-        if (kIsTransposed) at += a_step;
-      }
-      if (!kIsTransposed) at += kUnroll;
+    if (p.accumulates) {
+      store(true);
+    } else {
+      store(false);
     }
-    for (; b < end; at += a_step) step(0);
   }
-  pace.position = position;
-
-  const bool accumulates = p.accumulates;
-#pragma GCC unroll 8
-  for (int r = 0; r < kRows; ++r) {
-    float* c = c_row(r);
-    if (accumulates) {
-#pragma GCC unroll 4
-      for (int v = 0; v < kVectors; ++v) sums[r][v] += hn::LoadU(d, c + v * kWidth);
-    }
-#pragma GCC unroll 4
-    for (int v = 0; v < kVectors; ++v) hn::StoreU(sums[r][v], d, c + v * kWidth);
-  }
+  fetcher.next = piece;
+  fetcher.rate = rate;
 }
 
-using TileFunction = void (*)(const Product&, int64_t, int64_t, Pace&);
+// The rows are shared evenly among the tiles, since a thin last one would wait on its loads.
+template <class F, int kVectors>
+void multiply_columns(const Product& p, int64_t column, Fetcher& fetcher) {
+  constexpr uint32_t kMostRows = F::most_rows(kVectors);
+  static constexpr auto kByRows = []<int... kLess>(std::integer_sequence<int, kLess...>) {
+    return std::array{multiply_tiles<F, kLess + 1, kVectors>...};
+  }(std::make_integer_sequence<int, kMostRows>());
 
-template <bool kIsTransposed, int... kNumbers>
-TileFunction tile_function(int64_t rows, int64_t vectors, std::integer_sequence<int, kNumbers...>) {
-  static constexpr std::array<TileFunction, sizeof...(kNumbers)> kFunctions{
-      multiply_tile<std::min(kNumbers % kMostRows + 1, most_rows(kNumbers / kMostRows + 1)),
-                    kNumbers / kMostRows + 1, kIsTransposed>...};
-  return kFunctions[(vectors - 1) * kMostRows + rows - 1];
-}
-
-TileFunction tile_function(const Product& p, int64_t rows, int64_t vectors) {
-  constexpr std::make_integer_sequence<int, kMostRows * kMostVectors> kAll;
-  return p.a_rows == nullptr ? tile_function<true>(rows, vectors, kAll)
-                             : tile_function<false>(rows, vectors, kAll);
-}
-
-int64_t multiply_tiles(const Product& p) {
   const auto rows = static_cast<uint32_t>(p.rows);
-  const auto vectors = static_cast<uint32_t>(p.columns + kWidth - 1) / kWidth;
-  const uint32_t tile_rows = most_rows(static_cast<int>(std::min<uint32_t>(vectors, kMostVectors)));
-  const uint32_t row_tiles = (rows + tile_rows - 1) / tile_rows;
+  const uint32_t tiles = (rows + kMostRows - 1) / kMostRows;
+  const uint32_t height = rows / tiles;
+  const uint32_t taller = rows % tiles;
+  if (taller > 0) kByRows[height](p, 0, taller, column, fetcher);
+  kByRows[height - 1](p, taller * (height + 1), tiles - taller, column, fetcher);
+}
 
-  uint32_t rounds = 0;
-  for (const Segment& segment : p.segments) rounds += segment.depth / kUnroll;
-  rounds *= row_tiles * ((vectors + kMostVectors - 1) / kMostVectors);
-  const uint32_t fetched = std::min<size_t>({p.ahead.size(), rounds, UINT16_MAX});
-  const auto* idle = reinterpret_cast<const std::byte*>(&p);
-  Pace pace{&idle, 0, 0};
-  if (fetched > 0) pace = {p.ahead.data(), 0, (fetched << Pace::kFractionBits) / rounds};
+template <class F, int kVectors>
+void multiply_rest(const Product& p, int64_t column, Fetcher& fetcher) {
+  if (p.columns - column > (kVectors - 1) * kWidth)
+    return multiply_columns<F, kVectors>(p, column, fetcher);
+  if constexpr (kVectors > 1) multiply_rest<F, kVectors - 1>(p, column, fetcher);
+}
 
-  // The rows are shared evenly, since a thin last tile would wait on its loads.
-  const uint32_t least_rows = rows / row_tiles;
-  const uint32_t taller_tiles = rows % row_tiles;
-  for (uint32_t vector = 0; vector < vectors; vector += kMostVectors) {
-    const uint32_t count = std::min<uint32_t>(vectors - vector, kMostVectors);
-    for (uint32_t tile = 0, row = 0; tile < row_tiles; ++tile) {
-      const uint32_t height = least_rows + (tile < taller_tiles ? 1 : 0);
-      tile_function(p, height, count)(p, row, vector * kWidth, pace);
-      row += height;
+template <bool kIsTransposed, int kStep>
+bool multiply_with_step(const Product& p, Fetcher& fetcher) {
+  if (p.a_rows != nullptr || p.c_rows != nullptr || p.a_step != kStep || p.b_step != kStep ||
+      p.c_step != kStep || p.columns <= kStep - kLanes) {
+    return false;
+  }
+  constexpr int kVectors = std::min(kStep / kWidth, kMostVectors);
+  for (int64_t column = 0; column < p.columns; column += kVectors * kWidth) {
+    multiply_columns<Form<kIsTransposed, kStep>, kVectors>(p, column, fetcher);
+  }
+  return true;
+}
+
+template <bool kIsTransposed>
+void multiply_slice(const Product& p, Fetcher& fetcher) {
+  if constexpr (kWidth >= 8) {
+    if (multiply_with_step<kIsTransposed, 64>(p, fetcher) ||
+        multiply_with_step<kIsTransposed, 32>(p, fetcher) ||
+        multiply_with_step<kIsTransposed, 16>(p, fetcher)) {
+      return;
     }
   }
-  return fetched;
+  for (int64_t column = 0; column < p.columns; column += kMostVectors * kWidth) {
+    multiply_rest<Form<kIsTransposed, 0>, kMostVectors>(p, column, fetcher);
+  }
+}
+
+uint32_t fetch_rate(const Product& p) {
+  if (p.ahead.empty()) return 0;
+  int64_t depth = 0;
+  for (const Segment& segment : p.segments) depth += segment.depth;
+  const int64_t tile_floats = Form<false, 0>::most_rows(kMostVectors) * kMostVectors * kWidth;
+  const double rounds = static_cast<double>(depth * p.rows * p.columns) / (kUnroll * tile_floats);
+  return static_cast<uint32_t>(std::min(static_cast<double>(p.ahead.size()) / rounds, 1.0) *
+                               UINT32_MAX);
+}
+
+int64_t multiply_in_target(const Product& p) {
+  Fetcher fetcher{p.ahead.data(), p.ahead.data() + p.ahead.size(), fetch_rate(p)};
+  Product slice = p;
+  std::span<const Segment> left = p.segments;
+  do {
+    size_t count = 0;
+    for (int64_t floats = 0; count < left.size(); ++count) {
+      floats += left[count].depth * p.b_step;
+      if (count > 0 && floats > kSliceFloats) break;
+    }
+    slice.segments = left.first(count);
+    left = left.subspan(count);
+    (p.is_transposed ? multiply_slice<true> : multiply_slice<false>)(slice, fetcher);
+    slice.accumulates = true;
+  } while (!left.empty());
+  return fetcher.next - p.ahead.data();
 }
 
 int64_t target_lanes() { return kWidth; }
@@ -163,12 +243,12 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace tandem::simd {
 
-HWY_EXPORT(multiply_tiles);
+HWY_EXPORT(multiply_in_target);
 HWY_EXPORT(target_lanes);
 HWY_EXPORT(target_name);
 
 int64_t multiply(const Product& product) {
-  return product.rows == 0 ? 0 : HWY_DYNAMIC_DISPATCH(multiply_tiles)(product);
+  return product.rows == 0 ? 0 : HWY_DYNAMIC_DISPATCH(multiply_in_target)(product);
 }
 int64_t vector_lanes() { return HWY_DYNAMIC_DISPATCH(target_lanes)(); }
 std::string instruction_set() { return HWY_DYNAMIC_DISPATCH(target_name)(); }

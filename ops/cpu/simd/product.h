@@ -27,10 +27,11 @@ struct Product {
   std::span<const Segment> segments;
 
   const float* a;
-  // Where each row of a starts. If null, a is transposed: its rows are neighbours, and a step in
-  // depth is `a_step`.
+  // Where each row of a starts. If null, they are `a_step` apart.
   const int32_t* a_rows = nullptr;
   int64_t a_step = 0;
+  // Then its rows are neighbours, and `a_step` is a step in depth.
+  bool is_transposed = false;
 
   const float* b;
   int64_t b_step;
