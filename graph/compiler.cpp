@@ -30,13 +30,15 @@ struct Tasks {
   std::vector<int> of_node;
 };
 
-Tasks list_tasks(const Graph& graph, const std::function<bool(const Node&)>& wants) {
+Tasks list_tasks(const Graph& graph, const std::function<bool(const Node&)>& wants,
+                 const std::vector<bool>& is_steady) {
   Tasks tasks;
   std::unordered_map<std::string, int> known;
   for (const Node& node : graph.nodes) {
     int& number = tasks.of_node.emplace_back(kNone);
     if (!wants(node)) continue;
     Problem problem = problem_of(graph, node);
+    problem.has_steady_weight = is_one_of<Conv>(node.op) && is_steady[node.inputs[1]];
     const auto [entry, is_new] = known.try_emplace(problem.text(), static_cast<int>(known.size()));
     if (is_new) tasks.distinct.push_back({std::move(problem), node.origin.layer});
     number = entry->second;
@@ -141,9 +143,7 @@ class Compiler {
 
   Executable compile(Graph graph) {
     timed(times_.plan, [&] { graph = rewrite(std::move(graph), level_, dump_); });
-    if (!chooser_.policy().fuses_convolutions || graph.device != Device()) {
-      return make_executable(std::move(graph), dump_);
-    }
+    if (!fuses_convolutions(graph)) return make_executable(std::move(graph), dump_);
     graph = with_fused_convolutions(graph);
     std::optional<SplitGraph> split;
     timed(times_.plan, [&] { split = split_off_prelude(graph); });
@@ -154,6 +154,13 @@ class Compiler {
   }
 
  private:
+  bool fuses_convolutions(const Graph& graph) const {
+    return chooser_.policy().fuses_convolutions && graph.device == Device();
+  }
+  std::vector<bool> steady(const Graph& graph) const {
+    return fuses_convolutions(graph) ? steady_values(graph)
+                                     : std::vector<bool>(graph.values.size());
+  }
   bool is_dry_run() const { return chooser_.policy().is_dry_run; }
 
   MemoryPlan plan(const Graph& graph, std::vector<int64_t> workspace_bytes = {}) const {
@@ -190,7 +197,7 @@ class Compiler {
 
     Tasks tasks;
     untuned([&] {
-      tasks = list_tasks(graph, is_convolution);
+      tasks = list_tasks(graph, is_convolution, steady(graph));
       choose_kernels(tasks.distinct, chooser_, room);
     });
     const auto algorithm_of = [&](const Node& node) {
@@ -212,7 +219,7 @@ class Compiler {
 
     Tasks tasks;
     untuned([&] {
-      tasks = list_tasks(graph, [](const Node& node) { return !node.is_view(); });
+      tasks = list_tasks(graph, [](const Node& node) { return !node.is_view(); }, steady(graph));
       choose_kernels(tasks.distinct, chooser_, room);
       graph.device.backend().allocator().trim();
       if (!is_dry_run()) make_kernels(tasks.distinct, /*generated=*/false);

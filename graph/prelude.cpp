@@ -10,22 +10,6 @@
 namespace tandem {
 namespace {
 
-// The values that depend on no input. A result is left to each call, which has to fill it anyway.
-std::vector<bool> steady_values(const Graph& graph) {
-  std::vector<bool> is_result(graph.values.size());
-  for (const ValueId result : graph.results()) is_result[graph.root(result)] = true;
-  std::vector<bool> is_steady(graph.values.size());
-  for (const Capture& capture : graph.captures) is_steady[capture.value] = true;
-  for (const Node& node : graph.nodes) {
-    const bool steady =
-        !node.op.traits().is_collective &&
-        std::ranges::all_of(node.inputs, [&](ValueId v) -> bool { return is_steady[v]; }) &&
-        std::ranges::none_of(node.outputs, [&](ValueId v) -> bool { return is_result[v]; });
-    for (const ValueId output : node.outputs) is_steady[output] = steady;
-  }
-  return is_steady;
-}
-
 Graph pack_steady_weights(const Graph& graph) {
   const std::vector<bool> is_steady = steady_values(graph);
   Rewriter out(graph);
@@ -54,8 +38,24 @@ Graph pack_steady_weights(const Graph& graph) {
 
 }  // namespace
 
+// They depend on no input. A result is left to each call, which has to fill it anyway.
+std::vector<bool> steady_values(const Graph& graph) {
+  std::vector<bool> is_steady(graph.values.size());
+  if (graph.results().size() > graph.outputs.size()) return is_steady;
+  std::vector<bool> is_result(graph.values.size());
+  for (const ValueId result : graph.results()) is_result[graph.root(result)] = true;
+  for (const Capture& capture : graph.captures) is_steady[capture.value] = true;
+  for (const Node& node : graph.nodes) {
+    const bool steady =
+        !node.op.traits().is_collective &&
+        std::ranges::all_of(node.inputs, [&](ValueId v) -> bool { return is_steady[v]; }) &&
+        std::ranges::none_of(node.outputs, [&](ValueId v) -> bool { return is_result[v]; });
+    for (const ValueId output : node.outputs) is_steady[output] = steady;
+  }
+  return is_steady;
+}
+
 std::optional<SplitGraph> split_off_prelude(const Graph& whole) {
-  if (whole.results().size() > whole.outputs.size()) return std::nullopt;
   Graph graph = pack_steady_weights(whole);
   if (graph.nodes.size() == whole.nodes.size()) return std::nullopt;
 

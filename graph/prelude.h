@@ -14,7 +14,10 @@ struct SplitGraph {
   Graph rest;
 };
 
-// Empty if the graph changes any capture, or has no weight to pack that is the same on every call.
+// Whether each value could be a prelude's. None can in a graph that changes a capture.
+std::vector<bool> steady_values(const Graph& graph);
+
+// Empty if no fused convolution has a steady weight.
 std::optional<SplitGraph> split_off_prelude(const Graph& graph);
 
 }  // namespace tandem

@@ -211,6 +211,10 @@ TANDEM_VECTORISED void interpret(const LoopNest& nest, const Tile& tile) {
   }
 }
 
+TileFunction interpreted_tile(const std::shared_ptr<const LoopNest>& nest) {
+  return [nest](const Tile& tile) { interpret(*nest, tile); };
+}
+
 void list(const Problem& problem, const Offer& offer) {
   const auto nest =
       std::make_shared<const LoopNest>(problem.op.program(problem.inputs, problem.outputs));
@@ -218,10 +222,6 @@ void list(const Problem& problem, const Offer& offer) {
 }
 
 }  // namespace
-
-TileFunction interpreted_tile(const std::shared_ptr<const LoopNest>& nest) {
-  return [nest](const Tile& tile) { interpret(*nest, tile); };
-}
 
 void add_interpreter(KernelTable& table) {
   table.add({"interpreter", DeviceKind::kCpu, &Op::is_loop, list});

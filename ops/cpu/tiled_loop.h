@@ -33,8 +33,6 @@ struct Tile {
 using TileFunction = std::function<void(const Tile&)>;
 using TileCompiler = std::function<TileFunction(const std::shared_ptr<const LoopNest>&)>;
 
-TileFunction interpreted_tile(const std::shared_ptr<const LoopNest>& nest);
-
 // Adds one tile's accumulators to another's.
 void merge_totals(const LoopNest& nest, int64_t lanes, double* totals, const double* other);
 // A reduction's result, from its accumulators over `count` points.

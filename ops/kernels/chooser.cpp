@@ -32,12 +32,14 @@ bool has_tf32_form(const Problem& problem) {
 }
 
 // An estimate, for a convolution that stands alone: on average, one loop reads each of its images
-// and another writes it, at the rate that a core draws from memory.
+// and another writes it, at the rate that a core draws from memory. A steady weight is copied too,
+// which costs little in a timing loop but comes from memory in a step.
 double unfused_seconds(const Problem& problem) {
   constexpr double kBytesPerSecondPerThread = 8e9;
   constexpr int kThreadsThatFillMemory = 16;
   const ConvGeometry conv(problem.op, problem.inputs);
-  return 2 * static_cast<double>(conv.input.bytes() + conv.output.bytes()) /
+  const int64_t weight_bytes = problem.has_steady_weight ? conv.weight.bytes() : 0;
+  return 2 * static_cast<double>(conv.input.bytes() + conv.output.bytes() + weight_bytes) /
          (kBytesPerSecondPerThread * std::min(problem.threads, kThreadsThatFillMemory));
 }
 

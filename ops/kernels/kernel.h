@@ -20,10 +20,13 @@ struct Problem {
   int threads = cpu_threads();
   // Products of f32 may round their operands to TF32. The chooser sets it from its policy.
   bool tf32 = false;
+  // A convolution's weight is the same on every call, so a kernel that fuses will get it packed.
+  bool has_steady_weight = false;
 
   // The op, its input types and its math mode.
   std::string text() const {
-    return fmt::format("{} ({}){}", op.text(), fmt::join(inputs, ", "), tf32 ? " tf32" : "");
+    return fmt::format("{} ({}){}{}", op.text(), fmt::join(inputs, ", "), tf32 ? " tf32" : "",
+                       has_steady_weight ? " steady" : "");
   }
 };
 
@@ -53,6 +56,8 @@ struct Candidate {
   std::function<std::string()> source;
   // Set for a generated GPU kernel.
   std::function<std::string()> ptx;
+  // Optional, for timing a problem with a steady weight: a kernel that has packed this one already.
+  std::function<std::unique_ptr<Kernel>(const void* weight)> make_with_weight;
 };
 
 struct PreparedKernel {

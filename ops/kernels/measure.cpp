@@ -86,6 +86,8 @@ class TestBench {
     }
   }
 
+  const void* input(int number) const { return input_pointers_.at(number); }
+
   double time(Kernel& kernel) {
     throw_if_interrupted();
     const std::unique_ptr<Event> start = stream_.record();
@@ -164,12 +166,17 @@ void measure(const Problem& problem, std::span<const Candidate> candidates,
   int64_t workspace_bytes = 0;
   for (size_t i = 0; i < candidates.size(); ++i) {
     if (!trials[i].rejection.empty()) continue;
-    runners.push_back({&trials[i], candidates[i].make()});
+    runners.push_back({&trials[i]});
     workspace_bytes = std::max(workspace_bytes, candidates[i].workspace_bytes);
   }
   if (runners.empty()) return;
 
   TestBench bench(problem, workspace_bytes);
+  for (auto& [trial, kernel] : runners) {
+    const Candidate& candidate = candidates[trial - trials.data()];
+    kernel =
+        candidate.make_with_weight ? candidate.make_with_weight(bench.input(1)) : candidate.make();
+  }
   for (const auto& [trial, kernel] : runners) {
     bench.spoil_outputs();
     trial->seconds = bench.time(*kernel);

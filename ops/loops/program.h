@@ -22,7 +22,7 @@ struct Access {
   // In elements, for each axis of the index space. Zero along a broadcast or reduced axis.
   Shape strides;
   // The operand is a u8 tensor of bits, lowest first, and the strides count bits. A load gives 0 or
-  // 1, and a store keeps whether the value differs from 0. The CPU's kernels do not take these.
+  // 1, and a store keeps whether the value differs from 0.
   bool is_packed = false;
 
   bool operator==(const Access&) const = default;

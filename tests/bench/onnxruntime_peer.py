@@ -8,8 +8,11 @@ import sys
 import tempfile
 from pathlib import Path
 
-import onnxruntime
 import torch
+
+# isort: split
+# Imported first, it would load the system's C++ library, which is too old for PyTorch.
+import onnxruntime
 
 from pytorch_peer import make_model, parse_options, time_on_cpu
 

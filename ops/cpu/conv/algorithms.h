@@ -11,9 +11,8 @@ Algorithm direct_to_target(const Job& job);
 Algorithm direct_to_weight(const Job& job);
 
 struct TileGrid;
-Algorithm winograd_to_target(const Job& job, const TileGrid& grid, int64_t tiles_in_block);
-Algorithm winograd_to_weight(const Job& job, const TileGrid& grid, int64_t tiles_in_block,
-                             int64_t most_blocks);
+Algorithm winograd_to_target(const Job& job, const TileGrid& grid);
+Algorithm winograd_to_weight(const Job& job, const TileGrid& grid);
 
 // `Plan` has the sizes, which are cheap to work out, and `Runner` is the kernel made from it.
 template <class Runner, class Plan>

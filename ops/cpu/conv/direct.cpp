@@ -9,17 +9,30 @@
 namespace tandem::conv {
 namespace {
 
+// A block's source, its sums and what is fetched for the next block share the second-level cache.
+constexpr int64_t kPixelsInBlock = 96;
+constexpr int64_t kChunksInPass = 4;
+constexpr int64_t kMostPanels = 16;
+constexpr int64_t kResidentFilterFloats = 32 << 10;
+
+TargetSplit::Limits limits_for(const Job& job) {
+  const int64_t pixels =
+      kPixelsInBlock * WindowAxis(job, 0).phase_count() * WindowAxis(job, 1).phase_count();
+  const int64_t width = std::max(job.source.chunks.width(), job.target.chunks.width());
+  return {job.target.pixels(), pixels * (Chunks::kSize / width), pixels, kMostPanels};
+}
+
 struct Plan {
   explicit Plan(Job given)
       : job(std::move(given)),
         weights(job),
-        passes(ceil_div(job.source.chunks.count(), knob("KCH", 4))),
-        split(job, limits()),
+        passes(ceil_div(job.source.chunks.count(), kChunksInPass)),
+        split(job, limits_for(job)),
         windows(job, split.most_units()) {
     const int64_t pixels = split.most_units();
     sum_floats = (pixels | 1) * job.target.chunks.width();
     source = scratch.add<float>(most_chunks() * windows.chunk_floats());
-    sums = scratch.add<float>(split.most_panels() * sum_floats);
+    sums = scratch.add<float>((passes > 1 ? split.most_panels() : 1) * sum_floats);
     strips = scratch.add<Windows::Strip>(2 * windows.most_strips());
     rows = scratch.add<int32_t>(2 * pixels);
     segments = scratch.add<simd::Segment>(most_chunks() * weights.taps());
@@ -31,22 +44,6 @@ struct Plan {
   }
 
   int64_t most_chunks() const { return ceil_div(job.source.chunks.count(), passes); }
-  TargetSplit::Limits limits() const {
-    const WindowAxis height(job, 0);
-    const WindowAxis width(job, 1);
-    const int64_t panels = std::min(job.target.chunks.count(), knob("NCH", 16));
-    const int64_t source_floats = job.source.chunks.of({0, most_chunks()}).size() *
-                                  height.most_taps * std::min(width.stride, width.reach.size());
-    const int64_t phases = height.phase_count() * width.phase_count();
-    const int64_t floats = source_floats / phases + (passes > 1 ? panels : 1) * Chunks::kSize;
-    const int64_t pixels =
-        std::clamp<int64_t>(knob("DB", 256) * 256 / floats, knob("DMIN", 48) * phases,
-                            knob("DMAX", 96) * phases * Chunks::kSize / job.target.chunks.width());
-    return {job.target.pixels(),
-            knob("MB", 96 * phases * Chunks::kSize / job.target.chunks.width()) + 0 * pixels,
-            96 * phases, panels};
-  }
-
   int64_t packed_floats() const { return weights.floats(); }
   void pack(const void* weight, float* to) const {
     const int64_t chunks = job.source.chunks.count();
@@ -187,17 +184,24 @@ class Direct final : public Kernel, Plan {
     }
 
     Region filter_region(int64_t panel, int64_t pass) const {
-      const int64_t resident = KNOB("RES", 128) * 256;
-      if (k_.weights.offset(task_.panels.size(), 0) <= resident) return {};
+      if (k_.weights.offset(task_.panels.size(), 0) <= kResidentFilterFloats) return {};
       const int64_t first = k_.weights.offset(panel, chunks_of(pass).begin);
       const int64_t end = k_.weights.offset(panel, chunks_of(pass).end);
       return {filter_ + first, (end - first) * int64_t{sizeof(float)}};
     }
 
-    // Announces what follows each product of a pass, in order: the epilogue of the next panel,
-    // and a share of the next source.
-    void expect_source(int64_t block, int64_t pass, Range part) {
-      if (block == task_.blocks.end || part.size() == 0) return;
+    // In the order of need: this block's epilogue, and the next source.
+    void expect_after(int64_t block, int64_t pass) {
+      lookahead_.restart(task_.panels.size() * phase_count());
+      if (++pass == k_.passes) {
+        const Range pixels = k_.split.block(block);
+        for (int64_t panel = task_.panels.begin; panel < task_.panels.end; ++panel) {
+          k_.epilogue_.expect(args_, pixels.begin, pixels.size(), k_.job.target.chunks[panel],
+                              lookahead_);
+        }
+        pass = 0;
+        if (++block == task_.blocks.end) return;
+      }
       const std::span strips =
           k_.windows.cut(k_.split.block(block), k_.strips.in(scratch_) + k_.windows.most_strips());
       k_.windows.expect(reader_, args_, strips, k_.job.source.chunks.of(chunks_of(pass)),
@@ -216,22 +220,10 @@ class Direct final : public Kernel, Plan {
                         source + (chunk - chunks.begin) * k_.windows.chunk_floats());
       }
 
-      lookahead_.restart(task_.panels.size() * phase_count());
-      const int64_t seq = KNOB("SEQ", 0);
-      if (seq == 1 && is_last)
-        k_.epilogue_.expect(args_, pixels.begin, pixels.size(), panels.of(task_.panels),
-                            lookahead_);
-      if (seq == 2 && is_last && block + 1 < task_.blocks.end)
-        k_.epilogue_.expect(args_, pixels.end, pixels.size(), panels.of(task_.panels), lookahead_);
-      for (int64_t panel = task_.panels.begin; !seq && is_last && panel < task_.panels.end;
-           ++panel) {
-        k_.epilogue_.expect(args_, pixels.begin, pixels.size(), panels[panel], lookahead_);
-      }
-      expect_source(is_last ? block + 1 : block, next_pass, {0, 1});
-
+      expect_after(block, pass);
       for (int64_t panel = task_.panels.begin; panel < task_.panels.end; ++panel) {
-        float* sums = k_.sums.in(scratch_) +
-                      (k_.passes > 1 || seq == 1 ? panel - task_.panels.begin : 0) * k_.sum_floats;
+        float* sums =
+            k_.sums.in(scratch_) + (k_.passes > 1 ? panel - task_.panels.begin : 0) * k_.sum_floats;
         Region next = panel + 1 < task_.panels.end ? filter_region(panel + 1, pass)
                                                    : filter_region(task_.panels.begin, next_pass);
         for (int64_t phase = 0; phase < phase_count(); ++phase) {
@@ -252,15 +244,9 @@ class Direct final : public Kernel, Plan {
                .accumulates = pass > 0},
               {{static_cast<const std::byte*>(next.data) + part.begin, part.size()}});
         }
-        if (is_last && seq != 1) {
+        if (is_last) {
           k_.epilogue_.run(args_, pixels.begin, pixels.size(), panels[panel], sums, totals_);
         }
-      }
-      for (int64_t panel = task_.panels.begin; seq == 1 && is_last && panel < task_.panels.end;
-           ++panel) {
-        k_.epilogue_.run(args_, pixels.begin, pixels.size(), panels[panel],
-                         k_.sums.in(scratch_) + (panel - task_.panels.begin) * k_.sum_floats,
-                         totals_);
       }
     }
 

@@ -8,18 +8,22 @@
 namespace tandem::conv {
 namespace {
 
+// The pixels that are summed at once. Their panel stays in the first-level cache.
+constexpr int64_t kStep = 64;
+// A share of the batch has to repay adding up its sums, which stay in the second-level cache.
+constexpr int64_t kLeastPixels = 1024;
+constexpr int64_t kMostSumFloats = 64 << 10;
+
 struct Plan {
   explicit Plan(Job given)
       : job(std::move(given)),
         weights(job),
         block_floats(weights.taps() * weights.tap_floats(0)),
-        step(knob("WP", 64)),
-        split(job, {job.target.pixels(), knob("WL", 1024), knob("WB", 256) * 256 / block_floats}),
-        windows(job, step),
+        split(job, {job.target.pixels(), kLeastPixels, kMostSumFloats / block_floats}),
+        windows(job, kStep),
         sum(job, split.shares, workspace) {
-    panel_floats = (step | 1) * job.target.chunks.width();
     source = scratch.add<float>(split.most_chunks() * windows.chunk_floats());
-    target = scratch.add<float>(panel_floats);
+    target = scratch.add<float>(kStep * job.target.chunks.width());
     sums = scratch.add<float>(split.most_panels() * split.most_chunks() * block_floats);
     strips = scratch.add<Windows::Strip>(2 * windows.most_strips());
     segments = scratch.add<simd::Segment>(windows.most_strips());
@@ -29,7 +33,6 @@ struct Plan {
   Job job;
   WeightBlocks weights;
   int64_t block_floats;
-  int64_t step;
   GradientSplit split;
   Windows windows;
 
@@ -38,7 +41,6 @@ struct Plan {
   Space::Piece<std::byte> scratches;
 
   Space scratch;
-  int64_t panel_floats;
   Space::Piece<float> source, target, sums;
   Space::Piece<Windows::Strip> strips;
   Space::Piece<simd::Segment> segments;
@@ -86,13 +88,12 @@ class DirectGradWeight final : public Kernel, Plan {
 
   void run_task(const KernelArgs& args, const Task& task, std::byte* memory) const {
     Lookahead lookahead;
-    const int64_t steps = ceil_div(task.units.size(), step);
+    const int64_t steps = ceil_div(task.units.size(), kStep);
     for (int64_t number = 0; number < steps; ++number) {
       lookahead.restart(task.panels.size() * task.chunks.size() * std::ssize(tap_runs_));
-      const Range pixels = task.units.share(number, steps);
-      const Range next = number + 1 < steps ? task.units.share(number + 1, steps) : Range{};
-      expect(args, task, pixels, next, memory, lookahead);
-      add_pixels(args, task, pixels, memory, lookahead);
+      if (number + 1 < steps)
+        expect(args, task, task.units.share(number + 1, steps), memory, lookahead);
+      add_pixels(args, task, task.units.share(number, steps), memory, lookahead);
     }
     for (int64_t panel = task.panels.begin; panel < task.panels.end; ++panel) {
       for (int64_t chunk = task.chunks.begin; chunk < task.chunks.end; ++chunk) {
@@ -101,9 +102,8 @@ class DirectGradWeight final : public Kernel, Plan {
     }
   }
 
-  void expect(const KernelArgs& args, const Task& task, Range, Range next, std::byte* memory,
+  void expect(const KernelArgs& args, const Task& task, Range next, std::byte* memory,
               Lookahead& lookahead) const {
-    if (next.size() == 0) return;
     windows.expect(source_reader_, args,
                    windows.cut(next, strips.in(memory) + windows.most_strips()),
                    job.source.chunks.of(task.chunks), lookahead);

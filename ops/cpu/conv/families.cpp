@@ -16,7 +16,7 @@ conv::Algorithm named_algorithm(const conv::Job& job, std::string_view name) {
 }
 
 conv::Job plain_job(const Op& op, TypeSpan in, int threads) {
-  return {FusedConv::around(op, in), threads, interpreted_tile};
+  return {FusedConv::around(op, in), threads};
 }
 
 Candidate candidate_of(conv::Algorithm algorithm, std::string name) {
@@ -25,12 +25,41 @@ Candidate candidate_of(conv::Algorithm algorithm, std::string name) {
           .make = std::move(algorithm.make)};
 }
 
+// Runs as it would after a prelude, and ignores the weight that it is given.
+class PackedKernel final : public Kernel {
+ public:
+  PackedKernel(const Problem& problem, std::string_view name, const void* weight) {
+    conv::Job job = plain_job(problem.op, problem.inputs, problem.threads);
+    job.op.is_packed = true;
+    const conv::Algorithm algorithm = named_algorithm(job, name);
+    packed_.emplace(problem.device, algorithm.packed_floats * int64_t{sizeof(float)});
+    algorithm.pack(weight, reinterpret_cast<float*>(packed_->data()));
+    kernel_ = algorithm.make();
+  }
+
+  void run(const KernelArgs& args) override {
+    const std::array<const void*, 3> inputs{args.inputs[0], packed_->data(), args.inputs.back()};
+    kernel_->run({inputs, args.outputs, args.workspace, args.stream});
+  }
+
+ private:
+  std::optional<Buffer> packed_;
+  std::unique_ptr<Kernel> kernel_;
+};
+
 void list_plain(std::string_view family, const Problem& problem, const Offer& offer) {
   for (conv::Algorithm& algorithm :
        conv::algorithms_for(plain_job(problem.op, problem.inputs, problem.threads))) {
-    if (!algorithm.name.starts_with(family)) continue;
-    std::string variant = algorithm.name.substr(std::min(family.size() + 1, algorithm.name.size()));
-    if (!offer(candidate_of(std::move(algorithm), std::move(variant)))) return;
+    const std::string name = algorithm.name;
+    if (!name.starts_with(family)) continue;
+    Candidate candidate =
+        candidate_of(std::move(algorithm), name == family ? "" : name.substr(family.size() + 1));
+    if (problem.has_steady_weight) {
+      candidate.make_with_weight = [=](const void* weight) {
+        return std::make_unique<PackedKernel>(problem, name, weight);
+      };
+    }
+    if (!offer(std::move(candidate))) return;
   }
 }
 

@@ -3,7 +3,6 @@
 #pragma once
 
 #include <algorithm>
-#include <cstdlib>
 #include <utility>
 
 #include "ops/cpu/simd/product.h"
@@ -11,23 +10,6 @@
 #include "ops/defs/fused_conv.h"
 
 namespace tandem::conv {
-
-inline int64_t knob(const char* name, int64_t value) {
-  const char* text = std::getenv(name);
-  return text ? std::atoll(text) : value;
-}
-
-inline int knob_generation = 1;
-#define KNOB(name, value)       \
-  ([] {                         \
-    static int g = 0;           \
-    static int64_t v;           \
-    if (g != knob_generation) { \
-      v = knob(name, value);    \
-      g = knob_generation;      \
-    }                           \
-    return v;                   \
-  }())
 
 using Direction = ConvGeometry::Direction;
 
@@ -69,7 +51,7 @@ struct Image {
 };
 
 struct Job {
-  Job(FusedConv fused, int thread_count, TileCompiler compiler)
+  Job(FusedConv fused, int thread_count, TileCompiler compiler = {})
       : op(std::move(fused)),
         geometry(op.conv, op.conv_inputs),
         source(is_grad_input() ? geometry.output : geometry.input),
@@ -88,6 +70,7 @@ struct Job {
   Image source;
   Image target;
   int threads;
+  // Needed only for programs that are more than copies.
   TileCompiler compile;
 };
 

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "ops/cpu/conv/job.h"
 #include "ops/cpu/kernels.h"
 #include "runtime/types.h"
 
@@ -37,7 +36,7 @@ void Lookahead::restart(int64_t products) {
 }
 
 void Lookahead::expect(Region region) {
-  if (region.step == region.bytes || region.step <= kPieceBytes) {
+  if (region.step <= std::max(region.bytes, kPieceBytes)) {
     region = {region.data, region.step * (region.rows - 1) + region.bytes};
   }
   end_ += list_pieces(region, &pieces_[0] + end_, std::ssize(pieces_) - end_);
@@ -51,8 +50,7 @@ void Lookahead::multiply(simd::Product product, std::initializer_list<Region> ur
     list_pieces(region, &pieces_[0] + next_ - count, pieces);
   }
   const int64_t share = ceil_div(end_ - next_, std::max<int64_t>(products_--, 1));
-  const bool on = KNOB("AHEAD", 1);
-  if (on) product.ahead = std::span(pieces_).subspan(next_ - count, count + share);
+  product.ahead = std::span(pieces_).subspan(next_ - count, count + share);
   next_ += std::max<int64_t>(simd::multiply(product) - count, 0);
 }
 

@@ -21,7 +21,7 @@ class Lookahead {
   // Forgets what was expected. What is expected from now on is shared among this many products.
   void restart(int64_t products);
   void expect(Region region);
-  // Fetches `urgent`, and then this product's share of the rest.
+  // Fetches the `urgent` runs of memory, and then this product's share of the rest.
   void multiply(simd::Product product, std::initializer_list<Region> urgent = {});
 
  private:

@@ -1,9 +1,5 @@
 #include "ops/cpu/conv/pixel_loop.h"
 
-#include <cstring>
-
-#include "ops/cpu/simd/blocks.h"
-
 namespace tandem::conv {
 namespace {
 
@@ -67,10 +63,12 @@ LoopNest nest_of(const LoopProgram& program, int64_t pixel_step) {
   return nest;
 }
 
-bool is_plain_copy(const LoopNest& nest) {
-  return nest.body.size() == 1 && nest.loads.size() == 1 && nest.stores.size() == 1 &&
-         nest.results.empty() && nest.loads[0].dtype == DType::kF32 &&
-         nest.loads[0].column_stride == 1 && nest.stores[0].access.dtype == DType::kF32;
+bool is_plain_copy(const LoopProgram& program) {
+  if (program.body.size() != 1 || program.loads.size() != 1 || program.stores.size() != 1)
+    return false;
+  const Access& from = program.loads[0];
+  const Access& to = program.stores[0].access;
+  return program.reductions.empty() && from.dtype == to.dtype && from.strides == to.strides;
 }
 
 }  // namespace
@@ -92,7 +90,13 @@ PixelLoop::PixelLoop(const LoopProgram& program, const Options& options,
     operands_.push_back({store, true, bytes_before(store, 8)});
   }
   nest_ = std::make_shared<const LoopNest>(nest_of(adapted, options.pixel_step));
-  if (!is_plain_copy(*nest_)) function_ = compile(nest_);
+  if (!is_plain_copy(program)) {
+    function_ = compile(nest_);
+    return;
+  }
+  const NestedAccess& from = nest_->loads[0];
+  const NestedAccess& to = nest_->stores[0].access;
+  copy_ = {{from.dtype, from.row_strides[0]}, {to.dtype, to.row_strides[0]}};
 }
 
 void PixelLoop::run(const KernelArgs& args, int64_t first_pixel, int64_t pixels, Range channels,
@@ -107,9 +111,9 @@ void PixelLoop::run(const KernelArgs& args, int64_t first_pixel, int64_t pixels,
     function_({pointers.data(), totals != nullptr ? totals + channels.begin : nullptr,
                nest_->columns, 0, pixels, channels.size()});
   } else {
-    simd::copy({static_cast<float*>(pointers[0]), nest_->loads[0].row_strides[0],
-                static_cast<float*>(pointers[1]), nest_->stores[0].access.row_strides[0], pixels,
-                channels.size()});
+    const bool has_bias = options_.bias != FusedConv::kAbsent;
+    (*copy_)(pointers[0], pointers[operands_.size() - 1], pixels, channels.size(),
+             has_bias ? pointers[1] : nullptr);
   }
 }
 
@@ -192,6 +196,15 @@ void LineLoop::expect(const KernelArgs& args, const Run& run, Range channels,
   const Range real = inside(run);
   if (real.size() == 0) return;
   loop_.expect(args, pixel_of(run, real.begin), real.size(), channels, lookahead);
+}
+
+void LineLoop::expect_lines(const KernelArgs& args, const Run& first, const Run& last,
+                            Range channels, Lookahead& lookahead) const {
+  const auto start = [&](int64_t image, int64_t line) {
+    return pixel_of({image, std::clamp<int64_t>(line, 0, image_.height), 0}, 0);
+  };
+  const Range pixels{start(first.image, first.line), start(last.image, last.line + 1)};
+  if (pixels.size() > 0) loop_.expect(args, pixels.begin, pixels.size(), channels, lookahead);
 }
 
 }  // namespace tandem::conv

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "ops/cpu/conv/converted_copy.h"
 #include "ops/cpu/conv/job.h"
 #include "ops/cpu/conv/lookahead.h"
 
@@ -49,11 +50,13 @@ class PixelLoop {
   // The loads, then the stores.
   std::vector<Operand> operands_;
   std::shared_ptr<const LoopNest> nest_;
-  // Empty for a plain copy.
+  // A plain copy needs no generated code.
+  std::optional<ConvertedCopy> copy_;
   TileFunction function_;
 };
 
-// Reads runs of pixels from the lines of an image, and gives zeros for those outside it.
+// Moves runs of pixels from or to the lines of an image. Outside it, it reads zeros and writes
+// nothing.
 class LineLoop {
  public:
   LineLoop(const Image& image, const LoopProgram& prologue, const PixelLoop::Options& options,
@@ -70,6 +73,9 @@ class LineLoop {
   void write(const KernelArgs& args, const Run& run, Range channels, float* from,
              double* totals) const;
   void expect(const KernelArgs& args, const Run& run, Range channels, Lookahead& lookahead) const;
+  // All of the lines from that of one run to that of another.
+  void expect_lines(const KernelArgs& args, const Run& first, const Run& last, Range channels,
+                    Lookahead& lookahead) const;
   const PixelLoop& loop() const { return loop_; }
 
  private:

@@ -1,5 +1,7 @@
 #include "ops/cpu/conv/tiles.h"
 
+#include <bit>
+
 namespace tandem::conv {
 namespace {
 
@@ -36,8 +38,9 @@ TileAxis::TileAxis(const Job& job, const Scheme& scheme, int side) {
   const int64_t size = side == 0 ? job.target.height : job.target.width;
   const int64_t padding = job.geometry.options.padding[side];
   // What moves the tiles by the least distance that keeps their phase.
-  const int64_t unit_outputs = scheme.outputs / 4;
-  const int64_t unit_inputs = scheme.input_step / 4;
+  const int64_t units = std::min(scheme.outputs, scheme.input_step);
+  const int64_t unit_outputs = scheme.outputs / units;
+  const int64_t unit_inputs = scheme.input_step / units;
 
   if (scheme.kind == Scheme::Kind::kStrideTwoTransposed) {
     first_input = (padding + 1) / 2 - 1;
@@ -56,15 +59,6 @@ TileAxis::TileAxis(const Job& job, const Scheme& scheme, int side) {
   last_planes = needed_planes(scheme, first_output + (tiles - 1) * scheme.outputs, size);
 }
 
-const Scheme* TileGrid::scheme_for(const Job& job) {
-  const ConvOptions& options = job.geometry.options;
-  const TensorType& weight = job.geometry.weight;
-  if (weight.dim(2) != 3 || weight.dim(3) != 3 || options.dilation != Size2d{1, 1}) return nullptr;
-  if (options.stride == Size2d{1, 1}) return &simd::kUnitStride;
-  if (options.stride != Size2d{2, 2}) return nullptr;
-  return job.is_grad_input() ? &simd::kStrideTwoTransposed : &simd::kStrideTwo;
-}
-
 TileGrid::TileGrid(const Job& job, const Scheme& chosen)
     : scheme(&chosen),
       images(job.target.count),
@@ -78,16 +72,18 @@ int64_t TileGrid::most_in_strip() const {
   return std::max<int64_t>(kStripFloats / (pixels * row_floats), 2);
 }
 
-PlaneLayout::PlaneLayout(const TileGrid& grid, int64_t most_tiles) : grid_(grid) {
+PlaneLayout::PlaneLayout(const TileGrid& grid, int64_t most_tiles)
+    : grid_(grid), most_tiles_(most_tiles) {
   const Scheme& scheme = *grid.scheme;
   const auto sharing = [&](int filter_plane) {
     return std::count(scheme.filter_plane.begin(), scheme.filter_plane.begin() + scheme.planes,
                       filter_plane);
   };
   int64_t rows = 0;
-  for (int group = 0; group < kGroups; ++group) {
-    const int64_t most =
-        most_tiles * sharing(group / simd::kFilterPlanes) * sharing(group % simd::kFilterPlanes);
+  for (int group = 0; group < grid_.groups(); ++group) {
+    rows_per_tile_.at(group) = static_cast<int32_t>(sharing(group / scheme.filter_planes) *
+                                                    sharing(group % scheme.filter_planes));
+    const int64_t most = most_tiles * rows_per_tile_.at(group);
     starts_.at(group) = static_cast<int32_t>(rows * grid.row_floats);
     most_rows_ = std::max(most_rows_, most);
     // Odd distances keep a tile's planes out of one another's sets in the cache.
@@ -97,7 +93,19 @@ PlaneLayout::PlaneLayout(const TileGrid& grid, int64_t most_tiles) : grid_(grid)
   chunk_floats_ = ((rows + 1) * grid.row_floats + shift()) | grid.row_floats;
 }
 
-PlaneLayout::Counts PlaneLayout::place(Range block, int32_t* places) const {
+PlaneLayout::Counts PlaneLayout::place(Range block, bool is_first_of_task, int32_t* places) const {
+  const auto needs_all = [&](const TileAxis& axis) {
+    return std::popcount(axis.first_planes & axis.last_planes) == grid_.scheme->planes;
+  };
+  if (!needs_all(grid_.height) || !needs_all(grid_.width)) return fill(block, places);
+  // Then all tiles are alike, and one table serves every block.
+  if (is_first_of_task) fill({0, most_tiles_}, places);
+  Counts rows = rows_per_tile_;
+  for (int32_t& count : rows) count *= static_cast<int32_t>(block.size());
+  return rows;
+}
+
+PlaneLayout::Counts PlaneLayout::fill(Range block, int32_t* places) const {
   const Scheme& scheme = *grid_.scheme;
   const auto row_floats = static_cast<int32_t>(grid_.row_floats);
   Counts next = starts_;
@@ -107,7 +115,7 @@ PlaneLayout::Counts PlaneLayout::place(Range block, int32_t* places) const {
       const uint32_t across = planes_of(grid_.width, column);
       for (int i = 0; i < scheme.planes; ++i) {
         const uint32_t needed = (down >> i & 1) != 0 ? across : 0;
-        int32_t* groups = &next[scheme.filter_plane[i] * simd::kFilterPlanes];
+        int32_t* groups = &next[scheme.filter_plane[i] * scheme.filter_planes];
         for (int j = 0; j < scheme.planes; ++j) {
           int32_t& place = groups[scheme.filter_plane[j]];
           *places++ = (needed >> j & 1) != 0 ? std::exchange(place, place + row_floats) : spare_;
@@ -115,7 +123,7 @@ PlaneLayout::Counts PlaneLayout::place(Range block, int32_t* places) const {
       }
     }
   });
-  for (int group = 0; group < kGroups; ++group) {
+  for (int group = 0; group < grid_.groups(); ++group) {
     next[group] = (next[group] - starts_[group]) / row_floats;
   }
   return next;
@@ -173,6 +181,16 @@ void TileMover::move(const KernelArgs& args, const TileBlock& block, Range chann
 
 void TileMover::expect(const KernelArgs& args, Range tiles, Range channels,
                        Lookahead& lookahead) const {
+  // The lines under several rows of tiles are one run of memory, of which little is wasted.
+  if (const int64_t across = grid_.width.tiles; tiles.size() >= 3 * across) {
+    const auto first_line = [&](int64_t row) {
+      return run_of({row / grid_.height.tiles, row % grid_.height.tiles});
+    };
+    LineLoop::Run last = first_line((tiles.end - 1) / across);
+    last.line += size_ - 1;
+    lines_.expect_lines(args, first_line(tiles.begin / across), last, channels, lookahead);
+    return;
+  }
   grid_.for_each_strip(tiles, [&](const TileGrid::Strip& strip) {
     LineLoop::Run line = run_of(strip);
     // The lines that overlap the row of tiles above came with that.

@@ -29,15 +29,15 @@ struct TileGrid {
     // The first one's number within its block.
     int64_t tile;
   };
-  // A strip of this many tiles stays in the first-level cache.
-  int64_t most_in_strip() const;
 
-  // Null if no scheme suits the job.
-  static const simd::Scheme* scheme_for(const Job& job);
   TileGrid(const Job& job, const simd::Scheme& chosen);
 
   int64_t tiles() const { return images * height.tiles * width.tiles; }
   int64_t planes() const { return int64_t{scheme->planes} * scheme->planes; }
+  // Of the filter.
+  int groups() const { return scheme->filter_planes * scheme->filter_planes; }
+  // A strip of this many tiles stays in the first-level cache.
+  int64_t most_in_strip() const;
   void for_each_strip(Range block, auto&& visit) const {
     const int64_t most = most_in_strip();
     const int64_t line = block.begin / width.tiles;
@@ -66,24 +66,26 @@ struct TileGrid {
 // that are each multiplied by one plane of the filter.
 class PlaneLayout {
  public:
-  static constexpr int kGroups = simd::kFilterPlanes * simd::kFilterPlanes;
-  using Counts = std::array<int32_t, kGroups>;
+  using Counts = std::array<int32_t, simd::kMostFilterPlanes * simd::kMostFilterPlanes>;
 
   PlaneLayout(const TileGrid& grid, int64_t most_tiles);
 
   int64_t group_offset(int group) const { return starts_[group]; }
-  int64_t most_rows() const { return most_rows_; }
   // With room to move every group up by `shift`, which is more than the largest.
   int64_t chunk_floats() const { return chunk_floats_; }
   int64_t shift() const { return (most_rows_ | 1) * grid_.row_floats; }
 
   // Gives each plane of each tile its place, and returns the rows in each group. The planes that
-  // are left out all share a spare row.
-  Counts place(Range block, int32_t* places) const;
+  // are left out all share a spare row. A task keeps `places` from one block to the next.
+  Counts place(Range block, bool is_first_of_task, int32_t* places) const;
 
  private:
+  Counts fill(Range block, int32_t* places) const;
+
   TileGrid grid_;
-  Counts starts_;
+  int64_t most_tiles_;
+  Counts starts_{};
+  Counts rows_per_tile_{};
   int32_t spare_;
   int64_t most_rows_ = 0;
   int64_t chunk_floats_;

@@ -1,7 +1,7 @@
 #include "ops/cpu/conv/weights.h"
 
+#include "ops/cpu/conv/converted_copy.h"
 #include "ops/cpu/conv/split.h"
-#include "ops/cpu/kernels.h"
 #include "ops/cpu/simd/blocks.h"
 #include "runtime/threads.h"
 
@@ -10,13 +10,7 @@ namespace {
 
 using Square = std::array<float, WeightBlocks::kMostTapFloats>;
 
-template <class From, class To>
-TANDEM_VECTORISED void convert(const From* __restrict from, int64_t from_step, To* __restrict to,
-                               int64_t to_step, int64_t rows, int64_t columns) {
-  for (int64_t row = 0; row < rows; ++row, from += from_step, to += to_step) {
-    for (int64_t i = 0; i < columns; ++i) to[i] = static_cast<To>(from[i]);
-  }
-}
+constexpr ConvertedCopy::Side kSquare{DType::kF32, Chunks::kSize};
 
 }  // namespace
 
@@ -46,8 +40,8 @@ void WeightBlocks::pack(const void* weight, int64_t panel, int64_t chunk, float*
     if (dtype_ == DType::kF32) {
       move.from = static_cast<const float*>(weight) + first;
     } else {
-      convert(static_cast<const BFloat16*>(weight) + first, move.from_step, widened.data(),
-              Chunks::kSize, move.rows, move.columns);
+      ConvertedCopy{{dtype_, move.from_step}, kSquare}(static_cast<const BFloat16*>(weight) + first,
+                                                       widened.data(), move.rows, move.columns);
       move.from = widened.data();
       move.from_step = Chunks::kSize;
     }
@@ -71,8 +65,8 @@ void WeightBlocks::unpack(const float* block, int64_t panel, int64_t chunk, void
     }
     alignas(64) Square wide;
     transpose_to(wide.data(), Chunks::kSize);
-    convert(wide.data(), Chunks::kSize, static_cast<BFloat16*>(weight) + first, step,
-            filters.size(), channels.size());
+    ConvertedCopy{kSquare, {dtype_, step}}(wide.data(), static_cast<BFloat16*>(weight) + first,
+                                           filters.size(), channels.size());
   }
 }
 

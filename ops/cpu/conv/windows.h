@@ -38,7 +38,6 @@ class Windows {
     int64_t position;
   };
 
-  // `pads_rows` is for the rare source that is best read with whole vectors.
   Windows(const Job& job, int64_t most_pixels);
 
   const WindowAxis& height() const { return height_; }

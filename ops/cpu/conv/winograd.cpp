@@ -1,7 +1,5 @@
 // Winograd's algorithm, forward and for the input's gradient. A block of tiles is transformed,
 // multiplied and transformed back by one thread, and its products overwrite its spent planes.
-#include <numeric>
-
 #include "ops/cpu/conv/algorithms.h"
 #include "ops/cpu/conv/split.h"
 #include "ops/cpu/conv/tiles.h"
@@ -11,14 +9,22 @@
 namespace tandem::conv {
 namespace {
 
-constexpr int kGroups = PlaneLayout::kGroups;
+// A filter that is smaller stays in the second-level cache.
+constexpr int64_t kResidentFilterFloats = 64 << 10;
+
+// A block has to repay reading the whole filter, even if its planes then overflow the cache.
+TargetSplit::Limits limits_for(const Job& job, const TileGrid& grid) {
+  const bool has_large_planes = grid.planes() > grid.groups() && job.source.chunks.count() <= 2;
+  const int64_t tiles = has_large_planes ? 24 : 66;
+  return {grid.tiles(), tiles, std::min<int64_t>(tiles, 48), 8};
+}
 
 struct Plan {
-  Plan(Job given, const TileGrid& tile_grid, int64_t tiles_in_block)
+  Plan(Job given, const TileGrid& tile_grid)
       : job(std::move(given)),
         grid(tile_grid),
         weights(job),
-        split(job, {grid.tiles(), tiles_in_block, std::min<int64_t>(tiles_in_block, 48), 8}),
+        split(job, limits_for(job, grid)),
         layout(grid, split.most_units()) {
     planes = scratch.add<float>(std::max(job.source.chunks.count(), split.most_panels()) *
                                 layout.chunk_floats());
@@ -31,11 +37,11 @@ struct Plan {
     scratches = workspace.add<std::byte>(job.threads * scratch.bytes());
   }
 
-  // The transformed filter is [group][panel][source channel][target channel], with a spare row
+  // The transformed filter is [group][panel][source channel][target channel], with a spare vector
   // after each group to keep the groups in different sets of the cache.
   int64_t panel_floats() const { return job.source.chunks.channels * job.target.chunks.width(); }
   int64_t group_floats() const { return job.target.chunks.count() * panel_floats() + simd::kLanes; }
-  int64_t packed_floats() const { return kGroups * group_floats(); }
+  int64_t packed_floats() const { return grid.groups() * group_floats(); }
 
   void pack(const void* weight, float* to) const {
     const int64_t chunks = job.source.chunks.count();
@@ -107,15 +113,15 @@ class Winograd final : public Kernel, Plan {
 
     for (int64_t number = task.blocks.begin; number < task.blocks.end; ++number) {
       const TileBlock block{split.block(number), places.in(memory), strip.in(memory)};
-      const PlaneLayout::Counts rows = layout.place(block.tiles, places.in(memory));
+      const PlaneLayout::Counts rows =
+          layout.place(block.tiles, number == task.blocks.begin, places.in(memory));
       for (int64_t chunk = 0; chunk < chunks.count(); ++chunk) {
         reader_.move(args, block, chunks[chunk], inputs + chunk * layout.chunk_floats());
       }
 
-      lookahead.restart(kGroups * task.panels.size());
-      const int64_t fetch = KNOB("WF", 3);
-      if (fetch & 1) writer_.expect(args, block.tiles, panels.of(task.panels), lookahead);
-      if ((fetch & 2) && number + 1 < task.blocks.end) {
+      lookahead.restart(grid.groups() * task.panels.size());
+      writer_.expect(args, block.tiles, panels.of(task.panels), lookahead);
+      if (number + 1 < task.blocks.end) {
         reader_.expect(args, split.block(number + 1), {0, chunks.channels}, lookahead);
       }
       multiply(filter, task.panels, rows, inputs, products, lookahead);
@@ -132,13 +138,13 @@ class Winograd final : public Kernel, Plan {
     const auto filter_of = [&](int group, int64_t panel) {
       return filter + group * group_floats() + panel * panel_floats();
     };
-    const int64_t resident = KNOB("WRES", 256) * 256;
     const int64_t fetched_bytes =
-        packed_floats() > resident ? panel_floats() * int64_t{sizeof(float)} : 0;
-    for (int group = 0; group < kGroups; ++group) {
+        packed_floats() > kResidentFilterFloats ? panel_floats() * int64_t{sizeof(float)} : 0;
+    for (int group = 0; group < grid.groups(); ++group) {
       for (int64_t panel = panels.begin; panel < panels.end; ++panel) {
-        const float* next = panel + 1 < panels.end ? filter_of(group, panel + 1)
-                                                   : filter_of((group + 1) % kGroups, panels.begin);
+        const float* next = panel + 1 < panels.end
+                                ? filter_of(group, panel + 1)
+                                : filter_of((group + 1) % grid.groups(), panels.begin);
         lookahead.multiply({.rows = rows[group],
                             .columns = job.target.chunks[panel].size(),
                             .segments = segments_,
@@ -161,8 +167,8 @@ class Winograd final : public Kernel, Plan {
 
 }  // namespace
 
-Algorithm winograd_to_target(const Job& job, const TileGrid& grid, int64_t tiles_in_block) {
-  return algorithm_of<Winograd>(Plan(job, grid, tiles_in_block));
+Algorithm winograd_to_target(const Job& job, const TileGrid& grid) {
+  return algorithm_of<Winograd>(Plan(job, grid));
 }
 
 }  // namespace tandem::conv

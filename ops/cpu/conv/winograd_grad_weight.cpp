@@ -8,15 +8,19 @@
 namespace tandem::conv {
 namespace {
 
-constexpr int kGroups = PlaneLayout::kGroups;
+// A share of the batch has to repay transforming and adding up its sums.
+constexpr int64_t kLeastTiles = 256;
+// A task transforms all tiles of its own channels, so large tasks repeat less of that work.
+constexpr int64_t kMostBlocks = 16;
 
 struct Plan {
-  Plan(Job given, const TileGrid& tile_grid, int64_t tiles_in_block, int64_t most_blocks)
+  Plan(Job given, const TileGrid& tile_grid)
       : job(std::move(given)),
         grid(tile_grid),
         weights(job),
-        split(job, {grid.tiles(), knob("GL", 256), most_blocks}),
-        step(std::min(tiles_in_block, ceil_div(grid.tiles(), split.shares))),
+        split(job, {grid.tiles(), kLeastTiles, kMostBlocks}),
+        step(std::min<int64_t>(grid.planes() > grid.groups() ? 32 : 64,
+                               ceil_div(grid.tiles(), split.shares))),
         layout(grid, step),
         // The spare vector keeps the groups in different sets of the cache.
         group_floats(weights.tap_floats(0) + simd::kLanes),
@@ -24,9 +28,9 @@ struct Plan {
     source = scratch.add<float>(split.most_chunks() * layout.chunk_floats());
     target = scratch.add<float>(layout.chunk_floats());
     const bool keeps_sums = step < ceil_div(grid.tiles(), split.shares);
-    sums_step = keeps_sums ? kGroups * group_floats : 0;
+    sums_step = keeps_sums ? grid.groups() * group_floats : 0;
     sums = scratch.add<float>((keeps_sums ? split.most_panels() * split.most_chunks() : 1) *
-                              kGroups * group_floats);
+                              grid.groups() * group_floats);
     taps = scratch.add<float>(weights.taps() * weights.tap_floats(0));
     strip = scratch.add<float>(TileMover::strip_floats(grid));
     places = scratch.add<int32_t>(step * grid.planes());
@@ -79,7 +83,8 @@ class WinogradGradWeight final : public Kernel, Plan {
   void add_tiles(const KernelArgs& args, const Task& task, Range tiles, Range next_tiles,
                  std::byte* memory) const {
     const TileBlock block{tiles, places.in(memory), strip.in(memory)};
-    const PlaneLayout::Counts rows = layout.place(tiles, places.in(memory));
+    const PlaneLayout::Counts rows =
+        layout.place(tiles, tiles.begin == task.units.begin, places.in(memory));
     const auto source_of = [&](int64_t chunk) {
       return source.in(memory) + (chunk - task.chunks.begin) * layout.chunk_floats();
     };
@@ -91,10 +96,8 @@ class WinogradGradWeight final : public Kernel, Plan {
     float* block_sums = sums.in(memory);
     for (int64_t panel = task.panels.begin; panel < task.panels.end; ++panel) {
       target_reader_.move(args, block, job.target.chunks[panel], target.in(memory));
-      lookahead.restart(task.chunks.size() * kGroups);
-      const int64_t fetch = KNOB("GF", 1);
-      if (!fetch) {
-      } else if (panel + 1 < task.panels.end) {
+      lookahead.restart(task.chunks.size() * grid.groups());
+      if (panel + 1 < task.panels.end) {
         target_reader_.expect(args, tiles, job.target.chunks[panel + 1], lookahead);
       } else {
         source_reader_.expect(args, next_tiles, job.source.chunks.of(task.chunks), lookahead);
@@ -102,30 +105,9 @@ class WinogradGradWeight final : public Kernel, Plan {
       }
 
       for (int64_t chunk = task.chunks.begin; chunk < task.chunks.end; ++chunk) {
-        for (int group = 0; group < kGroups; ++group) {
-          const simd::Segment segment{0, 0, rows[group]};
-          const int64_t urgent = KNOB("GU", 7);
-          const int next = (group + 1) % kGroups;
-          const Region regions[4] = {
-              {},
-              {source_of(chunk + (group + 1) / kGroups) + layout.group_offset(next),
-               rows[next] * grid.row_floats * 4},
-              {target.in(memory) + layout.group_offset(next), rows[next] * grid.row_floats * 4},
-              {block_sums + (group + 1) * group_floats, group_floats * 4}};
-          lookahead.multiply({.rows = job.source.chunks[chunk].size(),
-                              .columns = job.target.chunks[panel].size(),
-                              .segments = {&segment, 1},
-                              .a = source_of(chunk) + layout.group_offset(group),
-                              .a_step = grid.row_floats,
-                              .is_transposed = true,
-                              .b = target.in(memory) + layout.group_offset(group),
-                              .b_step = grid.row_floats,
-                              .c = block_sums + group * group_floats,
-                              .c_step = job.target.chunks.width(),
-                              .accumulates = tiles.begin > task.units.begin},
-                             {regions[urgent & 1 ? 1 : 0], regions[urgent & 2 ? 2 : 0],
-                              regions[urgent & 4 ? 3 : 0]});
-        }
+        multiply(rows, {source_of(chunk), target.in(memory), block_sums},
+                 job.source.chunks[chunk].size(), job.target.chunks[panel].size(),
+                 tiles.begin > task.units.begin, lookahead);
         if (next_tiles.size() == 0) {
           const int64_t floats = weights.tap_floats(chunk);
           simd::transform_filter_gradient(
@@ -137,15 +119,47 @@ class WinogradGradWeight final : public Kernel, Plan {
     }
   }
 
+  struct Matrices {
+    const float* source;
+    const float* target;
+    float* sums;
+  };
+
+  void multiply(const PlaneLayout::Counts& rows, const Matrices& m, int64_t channels,
+                int64_t filters, bool accumulates, Lookahead& lookahead) const {
+    const bool overflows_cache = split.most_panels() * split.most_chunks() > 1;
+    for (int group = 0; group < grid.groups(); ++group) {
+      const simd::Segment segment{0, 0, rows[group]};
+      const int next = (group + 1) % grid.groups();
+      const auto bytes = [&](int64_t floats) {
+        return overflows_cache ? floats * int64_t{sizeof(float)} : 0;
+      };
+      const int64_t plane_bytes = bytes(rows[next] * grid.row_floats);
+      lookahead.multiply({.rows = channels,
+                          .columns = filters,
+                          .segments = {&segment, 1},
+                          .a = m.source + layout.group_offset(group),
+                          .a_step = grid.row_floats,
+                          .is_transposed = true,
+                          .b = m.target + layout.group_offset(group),
+                          .b_step = grid.row_floats,
+                          .c = m.sums + group * group_floats,
+                          .c_step = job.target.chunks.width(),
+                          .accumulates = accumulates},
+                         {{m.source + layout.group_offset(next), plane_bytes},
+                          {m.target + layout.group_offset(next), plane_bytes},
+                          {m.sums + (group + 1) * group_floats, bytes(group_floats)}});
+    }
+  }
+
   TileMover source_reader_;
   TileMover target_reader_;
 };
 
 }  // namespace
 
-Algorithm winograd_to_weight(const Job& job, const TileGrid& grid, int64_t tiles_in_block,
-                             int64_t most_blocks) {
-  return algorithm_of<WinogradGradWeight>(Plan(job, grid, tiles_in_block, most_blocks));
+Algorithm winograd_to_weight(const Job& job, const TileGrid& grid) {
+  return algorithm_of<WinogradGradWeight>(Plan(job, grid));
 }
 
 }  // namespace tandem::conv

@@ -27,8 +27,8 @@ HWY_INLINE Vector madd(float factor, Vector x, Vector y) {
 
 // Toom-Cook at 0, a, -a, b, -b and infinity. These a and b lose fewer digits than 1 and 2, at the
 // same cost, and all their powers are exact.
-struct UnitStride {
-  static constexpr const Scheme& kScheme = kUnitStride;
+struct LargeTiles {
+  static constexpr const Scheme& kScheme = kLargeTiles;
   static constexpr float kA = 0.625F;
   static constexpr float kB = 1.5F;
   static constexpr float kAA = kA * kA;
@@ -87,6 +87,29 @@ struct UnitStride {
     return {madd(kScale0, u[0], even_a + even_b),
             madd(kScaleA * kA, u[1] - u[2], times(kScaleB * kB, u[3] - u[4])),
             madd(kAA, even_a, madd(kBB, even_b, u[5]))};
+  }
+};
+
+// At 0, 1, -1 and infinity.
+struct SmallTiles {
+  static constexpr const Scheme& kScheme = kSmallTiles;
+
+  static HWY_INLINE Line<4> input(const Line<4>& d) {
+    return {d[0] - d[2], d[1] + d[2], d[2] - d[1], d[3] - d[1]};
+  }
+  static HWY_INLINE Line<2> output(const Line<4>& m) {
+    return {m[0] + (m[1] + m[2]), (m[1] - m[2]) + m[3]};
+  }
+  static HWY_INLINE Line<4> output_gradient(const Line<2>& y) {
+    return {y[0], y[0] + y[1], y[0] - y[1], y[1]};
+  }
+  static HWY_INLINE Line<4> filter(const Line<3>& g) {
+    const Vector even = times(0.5F, g[0] + g[2]);
+    return {g[0], madd(0.5F, g[1], even), madd(-0.5F, g[1], even), g[2]};
+  }
+  static HWY_INLINE Line<3> filter_gradient(const Line<4>& u) {
+    const Vector even = u[1] + u[2];
+    return {madd(0.5F, even, u[0]), times(0.5F, u[1] - u[2]), madd(0.5F, even, u[3])};
   }
 };
 
@@ -196,22 +219,25 @@ HWY_NOINLINE void transform_run(const TileRun run) {
   }
 }
 
-template <class S>
-void transform_with(TileTransform transform, const TileRun& run) {
-  using enum TileTransform;
-  if (transform == kInput) return transform_run<S, kInput>(run);
-  if (transform == kOutput) return transform_run<S, kOutput>(run);
-  if constexpr (requires { &S::output_gradient; }) transform_run<S, kOutputGradient>(run);
+void with_scheme(const Scheme& scheme, const auto& visit) {
+  if (scheme.kind == Scheme::Kind::kLargeTiles) return visit(LargeTiles());
+  if (scheme.kind == Scheme::Kind::kSmallTiles) return visit(SmallTiles());
+  if (scheme.kind == Scheme::Kind::kStrideTwo) return visit(StrideTwo());
+  visit(StrideTwoTransposed());
 }
 
 void tiles_in_target(const Scheme& scheme, TileTransform transform, const TileRun& run) {
-  if (scheme.kind == Scheme::Kind::kUnitStride) return transform_with<UnitStride>(transform, run);
-  if (scheme.kind == Scheme::Kind::kStrideTwo) return transform_with<StrideTwo>(transform, run);
-  transform_with<StrideTwoTransposed>(transform, run);
+  with_scheme(scheme, [&]<class S>(S) {
+    using enum TileTransform;
+    if (transform == kInput) return transform_run<S, kInput>(run);
+    if (transform == kOutput) return transform_run<S, kOutput>(run);
+    if constexpr (requires { &S::output_gradient; }) transform_run<S, kOutputGradient>(run);
+  });
 }
 
 template <class S>
-void transform_filter_with(bool is_gradient, const FilterRun run) {
+HWY_NOINLINE void transform_filter_with(bool is_gradient, const FilterRun run) {
+  constexpr int kFilterPlanes = S::kScheme.filter_planes;
   for (int64_t at = 0; at < run.floats; at += kWidth) {
     const auto tap = [&](int i, int j) { return run.taps + (i * 3 + j) * run.tap_step + at; };
     const auto plane = [&](int i, int j) {
@@ -226,11 +252,7 @@ void transform_filter_with(bool is_gradient, const FilterRun run) {
 }
 
 void filter_in_target(const Scheme& scheme, bool is_gradient, const FilterRun& run) {
-  if (scheme.kind == Scheme::Kind::kUnitStride) {
-    transform_filter_with<UnitStride>(is_gradient, run);
-  } else {
-    transform_filter_with<OuterTaps>(is_gradient, run);
-  }
+  with_scheme(scheme, [&]<class S>(S) { transform_filter_with<S>(is_gradient, run); });
 }
 
 }  // namespace
