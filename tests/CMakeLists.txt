@@ -24,6 +24,9 @@ foreach(folder runtime ops graph jit profiler integration)
   endif()
 endforeach()
 
+find_package(hwy CONFIG REQUIRED)
+target_link_libraries(ops_tests PRIVATE hwy::hwy)
+
 # One library under the names of NVIDIA's. The tests that need a GPU run again on it.
 set(simulated_gpu_dir ${PROJECT_BINARY_DIR}/simulated_gpu)
 if(TANDEM_HAS_CUDA)

@@ -155,7 +155,7 @@ Candidate KernelChooser::fastest(const Problem& problem, const std::string& laye
       candidates.push_back(std::move(candidate));
       return true;
     });
-    measure(problem, candidates, record.trials);
+    measure(problem, candidates, record.trials, table_);
     record.chosen = judge(record.trials);
     if (record.chosen < 0) fail_none_allowed(problem, record.trials);
     store_trials(key, record.trials);

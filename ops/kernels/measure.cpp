@@ -156,8 +156,8 @@ bool is_accurate(const Problem& problem, const Trial& trial) {
   return trial.error <= (problem.tf32 ? 1e-2 : 1e-3);
 }
 
-void measure(const Problem& problem, std::span<const Candidate> candidates,
-             std::span<Trial> trials) {
+void measure(const Problem& problem, std::span<const Candidate> candidates, std::span<Trial> trials,
+             const KernelTable& table) {
   struct Runner {
     Trial* trial;
     std::unique_ptr<Kernel> kernel;
@@ -197,7 +197,12 @@ void measure(const Problem& problem, std::span<const Candidate> candidates,
     const double best = seconds(*std::ranges::min_element(runners, {}, seconds));
     // A first run is cold, so it may be further behind and still stay in.
     const double bar = round == 1 ? best * 1.5 + kColdSeconds : best * 1.15;
-    std::erase_if(runners, [&](const Runner& runner) { return seconds(runner) > bar; });
+    // The best that fuses may be chosen from further behind, so it has to meet the same moments.
+    const auto rank = [&](const Runner& r) {
+      return std::pair(!table.fuses(r.trial->algorithm), seconds(r));
+    };
+    const Trial* fusing = std::ranges::min_element(runners, {}, rank)->trial;
+    std::erase_if(runners, [&](const Runner& r) { return seconds(r) > bar && r.trial != fusing; });
     if (round >= 2 && runners.size() == 1) break;
     if (round >= kLeastRounds && stopwatch.seconds() > kSecondsToSpend) break;
     for (const auto& [trial, kernel] : runners) {

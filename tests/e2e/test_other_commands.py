@@ -91,3 +91,14 @@ def test_the_benchmark_takes_turns_with_pytorch() -> None:
     assert ours["ratio"]["median"] == pytest.approx(ours["ips"]["median"] / peer["ips"]["median"])
     # Each holds at least the weights, which take 45 MiB.
     assert min(peer["peak_rss_mib"], ours["peak_rss_mib"]) > 45
+
+
+def test_the_benchmark_takes_turns_with_onnx_runtime() -> None:
+    script = Path(__file__).parents[1] / "bench/versus_pytorch.py"
+    flags = "--model preact_resnet20 --only-inference -b 2 --modes jit --rounds 1 --json"
+    output = subprocess.check_output(
+        [sys.executable, "-B", script, "--tandem", BINARY, *flags.split()], text=True
+    )
+    peer, ours = parse_json(output)["runners"]
+    assert (peer["name"], ours["name"]) == ("onnxruntime", "jit")
+    assert ours["ratio"]["median"] == pytest.approx(ours["ips"]["median"] / peer["ips"]["median"])

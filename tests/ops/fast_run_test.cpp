@@ -78,6 +78,22 @@ TEST_F(FastRun, PicksTheFastestWhereTheHeuristicPicksTheFirst) {
   EXPECT_EQ(records_[0].flops, 2 * 27 * 18);
 }
 
+TEST_F(FastRun, ChargesACandidateThatCannotFuseOnlyWhereFusionFollows) {
+  fakes_ = {{"alone"}};
+  table_.add({.name = "fusing",
+              .device = DeviceKind::kReference,
+              .serves = is_one_of<Conv>,
+              .list = [this](const Problem& problem, const Offer& offer) { list(problem, offer); },
+              .fuses = true});
+  const std::string key = tuning_key(*problem_, table_.versions(*problem_));
+  store_trials(key, {{.algorithm = "fake:alone", .seconds = 1e-9, .runs = 3},
+                     {.algorithm = "fusing:alone", .seconds = 2e-9, .runs = 3}});
+  EXPECT_EQ(choose({.fast_run = true}), "fake:alone");
+  EXPECT_EQ(choose({.fast_run = true, .fuses_convolutions = true}), "fusing:alone");
+  EXPECT_GT(records_[0].trials[0].unfused_seconds, 0);
+  EXPECT_EQ(records_[0].trials[0].seconds, 1e-9);
+}
+
 TEST_F(FastRun, RejectsAFastCandidateThatIsWrong) {
   const int64_t bytes = problem_->outputs[0].bytes();
   const auto zeros = [=](const KernelArgs& args) { std::memset(args.outputs[0], 0, bytes); };

@@ -13,13 +13,14 @@ namespace {
 constexpr int64_t kPixelsInBlock = 96;
 constexpr int64_t kChunksInPass = 4;
 constexpr int64_t kMostPanels = 16;
+constexpr int64_t kLeastPanels = 2;
 constexpr int64_t kResidentFilterFloats = 32 << 10;
 
 TargetSplit::Limits limits_for(const Job& job) {
   const int64_t pixels =
       kPixelsInBlock * WindowAxis(job, 0).phase_count() * WindowAxis(job, 1).phase_count();
   const int64_t width = std::max(job.source.chunks.width(), job.target.chunks.width());
-  return {job.target.pixels(), pixels * (Chunks::kSize / width), pixels, kMostPanels};
+  return {job.target.pixels(), pixels * (Chunks::kSize / width), pixels, kMostPanels, kLeastPanels};
 }
 
 struct Plan {

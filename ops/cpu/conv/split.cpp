@@ -23,7 +23,12 @@ TargetSplit::TargetSplit(const Job& job, const Limits& limits)
       panels(job.target.chunks.count()),
       panel_groups(ceil_div(panels, limits.most_panels)) {
   const int64_t most_blocks = std::max<int64_t>(units / limits.least_in_block, 1);
-  while (panel_groups * most_blocks < job.threads && panel_groups < panels) {
+  const auto wants_more = [&] {
+    const int64_t tasks = panel_groups * most_blocks;
+    return tasks < job.threads || (job.threads > 1 && 2 * tasks < kTasksPerThread * job.threads &&
+                                   panels >= 2 * panel_groups * limits.least_panels);
+  };
+  while (panel_groups < panels && wants_more()) {
     panel_groups = std::min(2 * panel_groups, panels);
   }
   runs = even_parts(panel_groups, job.threads, ceil_div(units, limits.most_in_block), units);

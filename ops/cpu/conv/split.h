@@ -18,7 +18,10 @@ struct TargetSplit {
     // Those that fit in cache, and the fewest that repay reading the weights.
     int64_t most_in_block;
     int64_t least_in_block;
+    // A task reads the source for its own panels, so with fewer than `least_panels` it is split
+    // only to leave no thread idle.
     int64_t most_panels;
+    int64_t least_panels;
   };
   struct Task {
     Range blocks;

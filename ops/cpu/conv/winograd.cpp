@@ -16,7 +16,11 @@ constexpr int64_t kResidentFilterFloats = 64 << 10;
 TargetSplit::Limits limits_for(const Job& job, const TileGrid& grid) {
   const bool has_large_planes = grid.planes() > grid.groups() && job.source.chunks.count() <= 2;
   const int64_t tiles = has_large_planes ? 24 : 66;
-  return {grid.tiles(), tiles, std::min<int64_t>(tiles, 48), 8};
+  return {.units = grid.tiles(),
+          .most_in_block = tiles,
+          .least_in_block = std::min<int64_t>(tiles, 48),
+          .most_panels = 8,
+          .least_panels = 4};
 }
 
 struct Plan {

@@ -1,0 +1,254 @@
+#include <gmock/gmock.h>
+
+#include <cmath>
+
+#include "graph/executable.h"
+#include "graph/passes/passes.h"
+#include "graph/pipeline.h"
+#include "integration/step_runner.h"
+#include "ops/defs/fused.h"
+#include "ops/defs/fused_conv.h"
+#include "ops/kernels/chooser.h"
+#include "ops/tensor_impl.h"
+#include "runtime/random.h"
+#include "tests/support/graphs.h"
+
+namespace tandem {
+namespace {
+
+const CompileOptions kJit{.opt_level = kHighestLevel, .fast_run = true};
+
+std::string own_algorithm(const Graph& graph, const Node& node, bool prefers_winograd = true) {
+  if (!node.op.traits().is_tuned) return {};
+  std::string chosen;
+  KernelTable::global().list(problem_of(graph, node), [&](const Candidate& candidate) {
+    if (KernelTable::global().fuses(candidate.name)) chosen = candidate.name;
+    return chosen.empty() || prefers_winograd;
+  });
+  return chosen;
+}
+
+Graph rewritten(const Function& function, const Tensors& inputs) {
+  IrDump no_dump;
+  return rewrite(traced(function, inputs), kHighestLevel, no_dump);
+}
+
+Graph fused(const Graph& graph) {
+  Graph result =
+      fuse_convolutions(graph, [&](const Node& node) { return own_algorithm(graph, node); });
+  verify(result);
+  return result;
+}
+
+// The loops over images that no convolution took.
+int64_t count_passes(const Graph& graph, int64_t least_points) {
+  return std::ranges::count_if(graph.nodes, [&](const Node& node) {
+    const auto* loop = node.op.get_if<Fused>();
+    return loop != nullptr && loop->program.points() >= least_points;
+  });
+}
+
+class FusedConvolutions : public testing::Test {
+ protected:
+  void SetUp() override {
+    // Making a runner adds the JIT's kernels.
+    const StepRunner runner([](TensorSpan) { return Tensors{}; }, kJit);
+    const Tensors inputs{full(nhwc({1, 1, 1, 1}), 0)};
+    const Graph graph = traced([](TensorSpan in) { return Tensors{conv2d(in[0], in[0])}; }, inputs);
+    if (own_algorithm(graph, graph.nodes.back()).empty()) GTEST_SKIP() << "this CPU lacks AVX2";
+  }
+
+  // Timing would choose by chance on such small problems, so each choice is pinned.
+  static void pin(
+      StepRunner& runner, const Function& function, const Tensors& inputs,
+      const std::function<std::string(const Graph&, const Node&)>& choose =
+          [](const Graph& graph, const Node& node) { return own_algorithm(graph, node); }) {
+    const Graph graph = rewritten(function, inputs);
+    for (const Node& node : graph.nodes) {
+      if (!node.op.traits().is_tuned) continue;
+      Problem problem = problem_of(graph, node);
+      const std::string name = choose(graph, node);
+      for (const bool is_steady : {false, true}) {
+        problem.has_steady_weight = is_steady;
+        runner.policy().pinned[problem.text()] = name;
+      }
+    }
+  }
+};
+
+TEST_F(FusedConvolutions, TakeInBatchNormAndReluBothWays) {
+  ResidualStack stack(/*blocks=*/3, /*channels=*/16);
+  const Tensors inputs{random_normal(nhwc({4, 16, 9, 10}), 1)};
+  const Graph before = rewritten(stack.function(), inputs);
+  const Graph after = fused(before);
+
+  EXPECT_EQ(count_ops(after, "fused_conv2d"), 6);
+  EXPECT_EQ(count_ops(after, "fused_conv2d_grad_input"), 5);
+  EXPECT_EQ(count_ops(after, "fused_conv2d_grad_weight"), 6);
+  // Each block's sum is left, and the loops at the loss.
+  const int64_t points = inputs[0].type().elements();
+  EXPECT_GE(count_passes(before, points), 24);
+  EXPECT_LE(count_passes(after, points), 3 + 2);
+  EXPECT_TRUE(all_close(interpret(after, inputs), interpret(before, inputs), 1e-4));
+}
+
+TEST_F(FusedConvolutions, APointwiseReaderStoresTheSumThatItMakes) {
+  const Tensor weight = random_normal(nhwc({1100, 32, 1, 1}), 1);
+  const Function function = [&](TensorSpan in) {
+    const Tensor sum = relu(in[0] + in[1]);
+    return Tensors{conv2d(sum, weight), sum};
+  };
+  const Tensors inputs{random_normal(nhwc({2, 32, 9, 9}), 2),
+                       random_normal(nhwc({2, 32, 9, 9}), 3)};
+  const Graph after = fused(rewritten(function, inputs));
+  EXPECT_EQ(after.nodes.size(), 1);
+  EXPECT_TRUE(all_close(interpret(after, inputs), function(inputs), 1e-5));
+}
+
+TEST_F(FusedConvolutions, PaddingIsZeroAfterThePrologue) {
+  const Tensor weight = full(nhwc({2, 2, 3, 3}), 1);
+  const Function function = [&](TensorSpan in) {
+    return Tensors{conv2d(in[0] + 1, weight, {}, {.padding = {1, 1, 1, 1}})};
+  };
+  const Tensors inputs{full(nhwc({1, 2, 3, 3}), 0)};
+  const Graph after = fused(rewritten(function, inputs));
+  EXPECT_EQ(after.nodes.size(), 1);
+  EXPECT_TRUE(all_close(interpret(after, inputs), reference_mode().run(function, inputs), 1e-5));
+}
+
+TEST_F(FusedConvolutions, DoNotSaveTwoImagesToRemakeOne) {
+  const Tensor weight = trainable(random_normal(nhwc({16, 16, 3, 3}), 1));
+  const Function function = [&](TensorSpan in) {
+    const Tensor y = conv2d(in[0] + in[1], weight);
+    return grad(sum(y * y), Tensors{weight});
+  };
+  const Tensors inputs{random_normal(nhwc({2, 16, 9, 9}), 2),
+                       random_normal(nhwc({2, 16, 9, 9}), 3)};
+  EXPECT_EQ(count_passes(fused(rewritten(function, inputs)), inputs[0].type().elements()), 1);
+}
+
+// Convolutions joined by maps, batch norms and skips, with all gradients.
+class RandomNetwork {
+ public:
+  RandomNetwork(uint64_t seed, DType dtype) : seed_(seed), dtype_(dtype) {}
+
+  Tensors operator()(TensorSpan in) {
+    Random random{seed_};
+    used_ = 0;
+    const Autocast autocast(dtype_);
+    Tensors seen{in[0]};
+    for (int layer = 0; layer < 5; ++layer) {
+      const Tensor x = seen[seen.size() - 1 - random.below(std::min(std::ssize(seen), int64_t{2}))];
+      const int64_t window = 1 + 2 * random.below(2);
+      const int64_t stride = 1 + random.below(5) / 4;
+      const int64_t filters =
+          random.below(3) > 0 ? x.dim(1) : std::array{5, 16, 80}.at(random.below(3));
+      const Tensor weight = parameter(nhwc({filters, x.dim(1), window, window}),
+                                      1 / std::sqrt(1.0F * x.dim(1) * window * window));
+      const int64_t pad = window / 2;
+      Tensor y = conv2d(x, weight, random.below(3) == 0 ? parameter(f32({filters}), 1) : Tensor(),
+                        {{stride, stride}, {pad, pad, pad, pad}});
+      if (random.below(3) > 0) {
+        const Tensor scale = parameter(f32({filters}), 1);
+        y = batch_norm_training(y, scale, parameter(f32({filters}), 1)).output;
+      }
+      const Tensor& skip = seen[random.below(std::ssize(seen))];
+      if (skip.shape() == y.shape()) y = random.below(4) > 0 ? y + skip : y * tanh(skip);
+      seen.push_back(random.below(3) > 0 ? relu(y) : y);
+    }
+    Tensor loss = mean(seen[1 + random.below(4)]);
+    for (const Tensor& y : seen) loss = loss + mean(y * y);
+    Tensors results = grad(loss, parameters_);
+    results.push_back(seen[1 + random.below(5)]);
+    return results;
+  }
+
+ private:
+  Tensor parameter(const TensorType& type, float deviation) {
+    if (used_ == parameters_.size())
+      parameters_.push_back(trainable(random_normal(type, used_, deviation)));
+    return parameters_[used_++];
+  }
+
+  uint64_t seed_;
+  DType dtype_;
+  Tensors parameters_;
+  size_t used_ = 0;
+};
+
+TEST_F(FusedConvolutions, ChangeNoResultOfARandomNetwork) {
+  int64_t fused_count = 0;
+  for (uint64_t seed = 0; seed < random_case_count(16); ++seed) {
+    Random random{seed, 1};
+    const DType dtype = seed % 4 == 3 ? DType::kBF16 : DType::kF32;
+    RandomNetwork network(seed, dtype);
+    const Function function = std::ref(network);
+    const Tensors inputs{
+        random_normal(nhwc({2 + random.below(3), std::array{3, 16, 32, 72}.at(random.below(4)),
+                            5 + random.below(9), 5 + random.below(9)}),
+                      seed)};
+    function(inputs);
+
+    // The same algorithms with nothing fused round alike, so no ReLU flips between the two.
+    const auto choose = [&](const Graph& graph, const Node& node) {
+      Random coin{seed, std::hash<std::string>()(problem_of(graph, node).text())};
+      if (coin.below(6) > 0) return own_algorithm(graph, node, coin.below(3) > 0);
+      return KernelChooser().choose(problem_of(graph, node), "", 1 << 30).name;
+    };
+    StepRunner together(function, kJit);
+    StepRunner apart(function, kJit);
+    apart.policy().fuses_convolutions = false;
+    for (StepRunner* runner : {&together, &apart}) pin(*runner, function, inputs, choose);
+    EXPECT_TRUE(
+        all_close(together.run(inputs), apart.run(inputs), dtype == DType::kF32 ? 2e-5 : 2e-2, 1))
+        << "seed " << seed;
+    EXPECT_THAT(together.tuning(), testing::IsEmpty());
+    EXPECT_LT(together.stats().kernels, apart.stats().kernels);
+    fused_count += together.kernel_families()["fused"];
+  }
+  EXPECT_GT(fused_count, 100);
+}
+
+TEST_F(FusedConvolutions, TrainAsEagerModeDoes) {
+  ResidualStack eager(/*blocks=*/2, /*channels=*/32);
+  ResidualStack compiled(/*blocks=*/2, /*channels=*/32);
+  const Tensors inputs{random_normal(nhwc({3, 32, 7, 7}), 1)};
+  StepRunner runner(compiled.function(), kJit);
+  pin(runner, compiled.function(), inputs);
+  for (int step = 0; step < 3; ++step) {
+    EXPECT_TRUE(all_close(runner.run(inputs), eager.step(inputs), 1e-5));
+  }
+  EXPECT_TRUE(all_close(compiled.state(), eager.state(), 1e-3));
+  EXPECT_EQ(runner.kernel_families()["fused"], 11);
+}
+
+TEST_F(FusedConvolutions, InferencePacksItsWeightsOnceAndAgainWhenTheyChange) {
+  Tensor weight = random_normal(nhwc({16, 16, 3, 3}), 1);
+  Tensor scale = full(f32({16}), 2);
+  const Tensor ones = full(f32({16}), 1);
+  const Function function = [&](TensorSpan in) {
+    return Tensors{relu(batch_norm_inference(conv2d(in[0], weight), scale, ones, ones, ones))};
+  };
+  const Tensors inputs{random_normal(nhwc({2, 16, 20, 20}), 2)};
+  StepRunner runner(function, kJit);
+  pin(runner, function, inputs);
+  const auto is_current = [&] { return all_close(runner.run(inputs), function(inputs), 1e-5); };
+
+  EXPECT_TRUE(is_current());
+  EXPECT_EQ(runner.stats().kernels, 1);
+  EXPECT_TRUE(is_current());
+  scale.assign(full(f32({16}), -3));
+  EXPECT_TRUE(is_current());
+
+  const std::byte* memory = buffer_of(weight)->data();
+  const Compiled update([&](TensorSpan) {
+    weight.assign(weight * -0.5F);
+    return Tensors{};
+  });
+  update({});
+  ASSERT_EQ(buffer_of(weight)->data(), memory);
+  EXPECT_TRUE(is_current());
+}
+
+}  // namespace
+}  // namespace tandem

@@ -1,0 +1,196 @@
+// Tandem's own kernels, on sizes that the reference would be too slow for. oneDNN is the oracle
+// here, and backend_test.cpp holds both against the reference.
+#include <gmock/gmock.h>
+#include <hwy/targets.h>
+
+#include <cmath>
+#include <numeric>
+#include <queue>
+#include <set>
+
+#include "ops/cpu/conv/algorithms.h"
+#include "ops/cpu/conv/tiles.h"
+#include "ops/kernels/table.h"
+#include "ops/tensor_impl.h"
+#include "runtime/random.h"
+#include "tests/support/tensors.h"
+
+namespace tandem {
+namespace {
+
+std::vector<Problem> all_directions(const TensorType& x, const TensorType& weight,
+                                    const ConvOptions& options, bool has_bias = false) {
+  Types inputs{x, weight};
+  if (has_bias) inputs.push_back({x.dtype(), {weight.dim(0)}});
+  const TensorType y = Conv{options}.infer(inputs)[0];
+  return {{Conv{options}, inputs, {y}},
+          {ConvGradInput{options, x}, {y, weight}, {x}},
+          {ConvGradWeight{options, weight}, {y, x}, {weight}}};
+}
+
+conv::Job job_of(const Problem& problem, int threads = 1) {
+  return {FusedConv::around(problem.op, problem.inputs), threads};
+}
+
+Tensor run(Kernel& kernel, int64_t workspace_bytes, const Problem& problem, const Tensors& inputs) {
+  constexpr int64_t kGuard = 1024;
+  std::vector<const void*> pointers;
+  for (const Tensor& input : inputs) pointers.push_back(buffer_of(input)->data());
+  Tensor output = full(problem.outputs[0], NAN);
+  void* const result = buffer_of(output)->data();
+  const Buffer workspace(Device(), workspace_bytes + kGuard);
+  std::fill_n(workspace.data(), workspace.bytes(), std::byte{0xff});
+  kernel.run({pointers, {&result, 1}, workspace.data(), Device().backend().stream()});
+  EXPECT_EQ(std::count(workspace.data() + workspace_bytes, workspace.data() + workspace.bytes(),
+                       std::byte{0xff}),
+            kGuard);
+  return output;
+}
+
+// Returns the names of the algorithms that it checked.
+std::set<std::string> check(const Problem& problem, int threads) {
+  Tensors inputs;
+  for (const TensorType& type : problem.inputs) {
+    inputs.push_back(random_uniform(type, inputs.size(), -1, 1));
+  }
+  Tensor expected;
+  KernelTable::global().list(problem, [&](const Candidate& first) {
+    EXPECT_THAT(first.name, testing::StartsWith("nhwc:"));
+    expected = run(*first.make(), first.workspace_bytes, problem, inputs);
+    return false;
+  });
+  std::set<std::string> names;
+  for (const conv::Algorithm& algorithm : conv::algorithms_for(job_of(problem, threads))) {
+    const std::unique_ptr<Kernel> kernel = algorithm.make();
+    const Tensor actual = run(*kernel, algorithm.workspace_bytes, problem, inputs);
+    const std::string what =
+        fmt::format("{} {} threads {}", problem.text(), threads, algorithm.name);
+    EXPECT_TRUE(all_close({actual}, {expected}, actual.dtype() == DType::kF32 ? 1e-5 : 1e-2))
+        << what;
+    EXPECT_TRUE(all_close({run(*kernel, algorithm.workspace_bytes, problem, inputs)}, {actual}, 0))
+        << what;
+    names.insert(algorithm.name);
+  }
+  return names;
+}
+
+class OwnConvolutions : public testing::TestWithParam<int64_t> {
+ protected:
+  void SetUp() override {
+    if ((hwy::SupportedTargets() & GetParam()) == 0)
+      GTEST_SKIP() << "this CPU lacks the instructions";
+    hwy::SetSupportedTargetsForTest(GetParam());
+    ASSERT_EQ(simd::instruction_set(), hwy::TargetName(GetParam()));
+  }
+  void TearDown() override { hwy::SetSupportedTargetsForTest(0); }
+};
+
+TEST_P(OwnConvolutions, MatchOneDnnForAnyGeometryAndThreads) {
+  std::set<std::string> names;
+  for (uint64_t seed = 0; seed < random_case_count(40); ++seed) {
+    Random random{seed};
+    const auto pick = [&](std::vector<int64_t> choices) {
+      return choices[random.below(std::ssize(choices))];
+    };
+    const bool is_3x3 = seed % 2 == 0;
+    ConvOptions options;
+    Shape x{1 + random.below(4), pick({1, 3, 16, 24, 32, 48, 64, 70, 130, 300})};
+    Shape weight{pick({1, 5, 16, 32, 40, 64, 100, 200}), x[1]};
+    const int64_t stride = pick({1, 1, 2});
+    for (const int side : {0, 1}) {
+      weight.push_back(is_3x3 ? 3 : pick({1, 1, 1, 2, 3, 5, 7}));
+      options.stride.at(side) = is_3x3 ? stride : pick({1, 1, 2, 3, 4});
+      options.dilation.at(side) = is_3x3 ? 1 : pick({1, 1, 2});
+      options.padding.at(side) = random.below(weight.back());
+      options.padding.at(2 + side) = random.below(weight.back());
+      x.push_back((weight.back() - 1) * options.dilation.at(side) + 1 + random.below(20));
+    }
+    const DType dtype = seed % 5 == 0 ? DType::kBF16 : DType::kF32;
+    for (const Problem& problem :
+         all_directions(nhwc(x, dtype), nhwc(weight, dtype), options, seed % 3 == 0)) {
+      names.merge(check(problem, static_cast<int>(pick({1, 2, 3, 16, 64}))));
+    }
+  }
+  EXPECT_THAT(names,
+              testing::ElementsAre("direct", "winograd:2x2", "winograd:4x4", "winograd:8x8"));
+}
+
+TEST_P(OwnConvolutions, MatchOneDnnOverManyBlocksAndChunks) {
+  const ConvOptions padded{.padding = {1, 1, 1, 1}};
+  const ConvOptions strided{.stride = {2, 2}, .padding = {1, 1, 1, 1}};
+  for (const auto& [x, weight, options] : std::vector<std::tuple<Shape, Shape, ConvOptions>>{
+           {{9, 16, 32, 32}, {16, 16, 3, 3}, padded},
+           {{1, 20, 6, 700}, {70, 20, 3, 3}, padded},
+           {{6, 320, 14, 14}, {576, 320, 3, 3}, padded},
+           {{5, 64, 56, 56}, {128, 64, 3, 3}, strided},
+           {{3, 600, 19, 19}, {1100, 600, 1, 1}, {}}}) {
+    for (const Problem& problem : all_directions(nhwc(x), nhwc(weight), options)) {
+      EXPECT_THAT(check(problem, 2), testing::Contains("direct"));
+    }
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(Ops, OwnConvolutions, testing::Values(HWY_AVX3, HWY_AVX2),
+                         [](const auto& info) { return hwy::TargetName(info.param); });
+
+TEST(WinogradTiles, LeaveOutThePlanesThatOverhang) {
+  const auto products = [](int64_t size) {
+    const conv::Job job = job_of(all_directions(nhwc({1, 16, size, size}), nhwc({16, 16, 3, 3}),
+                                                {.padding = {1, 1, 1, 1}})[0]);
+    const conv::TileGrid grid(job, simd::kLargeTiles);
+    std::vector<int32_t> places(grid.tiles() * grid.planes());
+    const auto rows =
+        conv::PlaneLayout(grid, grid.tiles()).place({0, grid.tiles()}, true, places.data());
+    return std::accumulate(rows.begin(), rows.end(), 0);
+  };
+  EXPECT_EQ(products(7), 11 * 11);
+  EXPECT_EQ(products(14), 22 * 22);
+  EXPECT_EQ(products(28), 42 * 42);
+}
+
+// Each thread takes the next task when it is free.
+double share_of_threads_busy(const std::vector<int64_t>& tasks, int threads) {
+  std::priority_queue<int64_t, std::vector<int64_t>, std::greater<>> ends(
+      std::greater<>{}, std::vector<int64_t>(threads));
+  int64_t last = 0;
+  for (const int64_t task : tasks) {
+    const int64_t end = ends.top() + task;
+    ends.pop();
+    ends.push(end);
+    last = std::max(last, end);
+  }
+  return static_cast<double>(std::accumulate(tasks.begin(), tasks.end(), int64_t{0})) /
+         static_cast<double>(last * threads);
+}
+
+TEST(ConvolutionSplits, KeepManyThreadsBusyOnResNet50) {
+  struct Layer {
+    int64_t channels, filters, size, window, stride;
+  };
+  std::vector<Layer> layers{{3, 64, 224, 7, 2}};
+  for (int64_t width = 64, size = 56; width <= 512; width *= 2, size /= 2) {
+    layers.insert(layers.end(), {{width, width, size, 3, 1},
+                                 {width, 4 * width, size, 1, 1},
+                                 {4 * width, width, size, 1, 1}});
+    if (width == 64) continue;
+    layers.insert(layers.end(),
+                  {{width, width, 2 * size, 3, 2}, {2 * width, 4 * width, 2 * size, 1, 2}});
+  }
+  for (const auto& [channels, filters, size, window, stride] : layers) {
+    const int64_t pad = window / 2;
+    for (const Problem& problem :
+         all_directions(nhwc({32, channels, size, size}), nhwc({filters, channels, window, window}),
+                        {{stride, stride}, {pad, pad, pad, pad}})) {
+      for (const int threads : {2, 6, 16, 64}) {
+        for (const conv::Algorithm& algorithm : conv::algorithms_for(job_of(problem, threads))) {
+          EXPECT_GE(share_of_threads_busy(algorithm.task_sizes(), threads), 0.85)
+              << problem.text() << " " << algorithm.name << " on " << threads;
+          EXPECT_LE(algorithm.workspace_bytes, (40 + 12 * threads) << 20) << problem.text();
+        }
+      }
+    }
+  }
+}
+
+}  // namespace
+}  // namespace tandem
