@@ -29,8 +29,8 @@ bool only_asks_if_zero(const LoopProgram& program, int load) {
 // bytes of the mask.
 bool walks_whole_bytes(const Graph& graph, const LoopNest& nest, const NestedAccess& access) {
   if (access.column_stride != 1) return false;
-  return is_gpu(graph.device) ? nest.columns % 8 == 0
-                              : is_vectorised(nest) && nest.columns % kReductionLanes == 0;
+  return graph.device != Device() ? nest.columns % 8 == 0
+                                  : is_vectorised(nest) && nest.columns % kReductionLanes == 0;
 }
 
 // The store that makes a value, if its fused op can also store the value's mask.

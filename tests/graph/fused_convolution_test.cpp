@@ -85,10 +85,10 @@ TEST_F(FusedConvolutions, TakeInBatchNormAndReluBothWays) {
   EXPECT_EQ(count_ops(after, "fused_conv2d"), 6);
   EXPECT_EQ(count_ops(after, "fused_conv2d_grad_input"), 5);
   EXPECT_EQ(count_ops(after, "fused_conv2d_grad_weight"), 6);
-  // Each block's sum is left, and the loops at the loss.
+  // Each block's sum is left. So are three loops at the pooling, which has a value for each image.
   const int64_t points = inputs[0].type().elements();
   EXPECT_GE(count_passes(before, points), 24);
-  EXPECT_LE(count_passes(after, points), 3 + 2);
+  EXPECT_EQ(count_passes(after, points), 3 + 3);
   EXPECT_TRUE(all_close(interpret(after, inputs), interpret(before, inputs), 1e-4));
 }
 
@@ -113,7 +113,7 @@ TEST_F(FusedConvolutions, PaddingIsZeroAfterThePrologue) {
   const Tensors inputs{full(nhwc({1, 2, 3, 3}), 0)};
   const Graph after = fused(rewritten(function, inputs));
   EXPECT_EQ(after.nodes.size(), 1);
-  EXPECT_TRUE(all_close(interpret(after, inputs), reference_mode().run(function, inputs), 1e-5));
+  EXPECT_TRUE(all_close(interpret(after, inputs), function(inputs), 1e-5));
 }
 
 TEST_F(FusedConvolutions, DoNotSaveTwoImagesToRemakeOne) {

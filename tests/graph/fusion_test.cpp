@@ -5,7 +5,11 @@
 namespace tandem {
 namespace {
 
-Graph fused(const Function& function, const Tensors& inputs) {
+// On the reference, whose tanh is the same whether or not an earlier test has loaded the JIT.
+Graph fused(const Function& function, Tensors inputs) {
+  for (Tensor& input : inputs) {
+    input = Tensor::from_values(input.type(), input.values(), Device("reference"));
+  }
   const Graph before = traced(function, inputs);
   Graph after = fuse(before);
   EXPECT_TRUE(all_close(interpret(after, inputs), interpret(before, inputs), 0));
@@ -97,8 +101,9 @@ TEST(Fusion, AResidualBlockMakesTheFewestPassesOverItsActivations) {
     return passes_over_memory(graph, inputs[0].type().elements());
   };
   // Batch norm and ReLU: 1 for the statistics and 2 to apply them; backwards, 2 for the sums and 3
-  // for the gradient, with the mask remade. With the residual: 1 and 3; backwards 5 and 3.
-  EXPECT_EQ(step(4) - step(3), 8 + 12);
+  // for the gradient, with the mask remade. With the residual: 1 and 3; backwards 4 and 3, with the
+  // mask as bits.
+  EXPECT_EQ(step(4) - step(3), 8 + 11);
 }
 
 TEST(Fusion, KeepsEachValuesTagAndEachKernelsOrigin) {

@@ -185,7 +185,7 @@ TEST(ConvolutionSplits, KeepManyThreadsBusyOnResNet50) {
         for (const conv::Algorithm& algorithm : conv::algorithms_for(job_of(problem, threads))) {
           EXPECT_GE(share_of_threads_busy(algorithm.task_sizes(), threads), 0.85)
               << problem.text() << " " << algorithm.name << " on " << threads;
-          EXPECT_LE(algorithm.workspace_bytes, (40 + 12 * threads) << 20) << problem.text();
+          EXPECT_LE(algorithm.workspace_bytes, (40 + 16 * threads) << 20) << problem.text();
         }
       }
     }

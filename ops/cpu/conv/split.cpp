@@ -1,7 +1,5 @@
 #include "ops/cpu/conv/split.h"
 
-#include <numeric>
-
 namespace tandem::conv {
 namespace {
 
@@ -11,11 +9,16 @@ constexpr int64_t kTasksPerThread = 8;
 }  // namespace
 
 int64_t even_parts(int64_t groups, int threads, int64_t wanted, int64_t most) {
-  if (threads == 1 || groups >= threads * kTasksPerThread) return 1;
-  wanted = std::min(wanted, ceil_div(threads * kTasksPerThread, groups));
-  const int64_t rounds = std::max<int64_t>(wanted * groups / threads, 1);
-  // The most parts that fill that many rounds of the threads.
-  return std::clamp<int64_t>(rounds * threads / groups, 1, most);
+  if (threads == 1) return 1;
+  const auto is_even = [&](int64_t parts) {
+    return 10 * parts * groups >= 9 * round_up(parts * groups, threads);
+  };
+  wanted = std::min({wanted, ceil_div(threads * kTasksPerThread, groups), most});
+  for (int64_t parts = wanted; parts > 0; --parts) {
+    if (is_even(parts)) return parts;
+  }
+  while (wanted < most && !is_even(wanted)) ++wanted;
+  return wanted;
 }
 
 TargetSplit::TargetSplit(const Job& job, const Limits& limits)

@@ -6,8 +6,8 @@
 
 namespace tandem::conv {
 
-// Into how many parts to cut each of `groups`, so that the threads get the same number of tasks,
-// and several if `wanted` parts allow. It is at most `most`.
+// Into how many parts to cut each of `groups`, so that the threads get about the same number of
+// tasks, and several if `wanted` parts allow. It is at most `most`.
 int64_t even_parts(int64_t groups, int threads, int64_t wanted, int64_t most);
 
 // For the target image. A task takes a run of units (pixels or tiles), which it goes through in
