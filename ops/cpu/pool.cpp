@@ -27,16 +27,16 @@ struct Side {
         after(options.padding[2 + side]),
         inputs(input.dim(2 + side)),
         outputs(output.dim(2 + side)),
-        counts_padding(options.count_padding) {}
+        counts_padding(options.count_padding) {
+    for (int64_t cell = 0; cell < inputs; ++cell) {
+      windows.push_back({ceil_div(std::max<int64_t>(cell + before - window + 1, 0), stride),
+                         std::min((cell + before) / stride + 1, outputs)});
+    }
+  }
 
   int64_t start(int64_t position) const { return position * stride - before; }
   Range cells(int64_t position) const {
     return {std::max<int64_t>(start(position), 0), std::min(start(position) + window, inputs)};
-  }
-  // The windows that hold a cell.
-  Range windows(int64_t cell) const {
-    return {ceil_div(std::max<int64_t>(cell + before - window + 1, 0), stride),
-            std::min((cell + before) / stride + 1, outputs)};
   }
   int64_t divisor(int64_t position) const {
     if (!counts_padding) return cells(position).end - cells(position).begin;
@@ -45,6 +45,8 @@ struct Side {
 
   int64_t window, stride, before, after, inputs, outputs;
   bool counts_padding;
+  // Those that hold each cell. Dividing to find them would take longer than the pooling.
+  std::vector<Range> windows;
 };
 
 struct Geometry {
@@ -103,8 +105,8 @@ void pool_window(const Geometry& g, int64_t p, int64_t q, int64_t count, const T
 template <class T>
 void gather_cell(const Geometry& g, int64_t h, int64_t w, int64_t count, const T* __restrict dy,
                  const uint8_t* __restrict winners, T* __restrict dx) {
-  const Range rows = g.height.windows(h);
-  const Range columns = g.width.windows(w);
+  const Range rows = g.height.windows[h];
+  const Range columns = g.width.windows[w];
   std::array<float, kLanes> totals;
   std::fill_n(totals.begin(), count, 0);
   for (int64_t p = rows.begin; p < rows.end; ++p) {
