@@ -53,6 +53,7 @@ std::vector<Replayer::Operand> Executable::operands() const {
 
 void Executable::set_prelude(Executable prelude) {
   prelude.updates_ = false;
+  plan_.arena_bytes = std::max(plan_.arena_bytes, prelude.plan_.arena_bytes);
   prelude_buffers_.resize(prelude.graph_.captures.size());
   prelude_ = std::make_unique<Executable>(std::move(prelude));
 }

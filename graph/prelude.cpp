@@ -10,6 +10,11 @@
 namespace tandem {
 namespace {
 
+// A function may capture its images too, and then its calls must still do the work.
+bool only_prepares(const Node& node) {
+  return node.is_view() || node.op.is_loop() || is_one_of<PackWeight>(node.op);
+}
+
 Graph pack_steady_weights(const Graph& graph) {
   const std::vector<bool> is_steady = steady_values(graph);
   Rewriter out(graph);
@@ -47,7 +52,7 @@ std::vector<bool> steady_values(const Graph& graph) {
   for (const Capture& capture : graph.captures) is_steady[capture.value] = true;
   for (const Node& node : graph.nodes) {
     const bool steady =
-        !node.op.traits().is_collective &&
+        only_prepares(node) &&
         std::ranges::all_of(node.inputs, [&](ValueId v) -> bool { return is_steady[v]; }) &&
         std::ranges::none_of(node.outputs, [&](ValueId v) -> bool { return is_result[v]; });
     for (const ValueId output : node.outputs) is_steady[output] = steady;

@@ -40,7 +40,6 @@ void Replayer::run(Addresses addresses, const Step& step) {
   ++runs_;
   if (!recording_) {
     recording_ = stream.capture([&](Stream& capturing) { step(capturing, recorded_); });
-    ++recordings_;
   }
 
   for (size_t i = 0; i < operands_.size(); ++i) {

@@ -25,7 +25,6 @@ class Replayer {
   Replayer(Device device, const std::vector<Operand>& operands);
 
   void run(Addresses addresses, const Step& step);
-  int64_t recordings() const { return recordings_; }
 
  private:
   struct Tracked {
@@ -41,7 +40,6 @@ class Replayer {
   std::vector<std::byte*> recorded_;
   std::unique_ptr<Recording> recording_;
   int64_t runs_ = 0;
-  int64_t recordings_ = 0;
 };
 
 }  // namespace tandem

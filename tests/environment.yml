@@ -1,4 +1,4 @@
-# The oracle and peer (PyTorch), the end-to-end test runner and the linters.
+# The oracle (PyTorch) and the peers, the end-to-end test runner and the linters.
 name: tandem-python
 channels:
   - conda-forge

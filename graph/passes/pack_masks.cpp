@@ -39,6 +39,7 @@ const Store* maskable_store(const Graph& graph, ValueId value) {
   const auto* fused = node != nullptr ? node->op.get_if<Fused>() : nullptr;
   if (fused == nullptr || !is_float(graph.type(value).dtype())) return nullptr;
   const LoopNest nest(fused->program);
+  if (nest.loads.size() + 2 * nest.stores.size() > LoopProgram::kMaxAccesses) return nullptr;
   for (size_t i = 0; i < nest.stores.size(); ++i) {
     const NestedAccess& access = nest.stores[i].access;
     if (node->outputs[access.operand] == value && walks_whole_bytes(graph, nest, access)) {

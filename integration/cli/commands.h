@@ -2,7 +2,7 @@
 #pragma once
 
 #include "integration/cli/arguments.h"
-#include "integration/cli/exit_code.h"
+#include "integration/exit_code.h"
 
 namespace tandem {
 

@@ -4,6 +4,7 @@
 #include <fstream>
 
 #include "integration/child_process.h"
+#include "integration/exit_code.h"
 #include "integration/harness/statistics.h"
 #include "integration/training/report.h"
 #include "runtime/error.h"
@@ -15,8 +16,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr int kOutOfMemory = 3;
-constexpr int kInterrupted = 130;
+constexpr auto kOutOfMemory = static_cast<int>(ExitCode::kOutOfMemory);
+constexpr auto kInterrupted = static_cast<int>(ExitCode::kInterrupted);
 
 // Over the whole machine, cgroups included.
 int64_t kills_for_memory() {

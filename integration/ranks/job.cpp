@@ -3,6 +3,7 @@
 #include <cstdio>
 #include <sstream>
 
+#include "integration/exit_code.h"
 #include "runtime/error.h"
 #include "runtime/stopwatch.h"
 
@@ -13,7 +14,7 @@ using enum Message::Kind;
 
 constexpr double kBeatSeconds = 0.2;
 constexpr unsigned kMostSecondsToAbort = 5;
-constexpr int kFailed = 1;
+constexpr auto kFailed = static_cast<int>(ExitCode::kFailed);
 
 }  // namespace
 

@@ -49,10 +49,9 @@ std::optional<StepTimes> summarize_steps(const std::vector<TimedStep>& steps) {
     if (step.images == full) seconds.push_back(step.seconds);
   }
   std::ranges::sort(seconds);
-  const size_t count = seconds.size();
   return StepTimes{.count = std::ssize(seconds),
                    .images = full,
-                   .median = (seconds[(count - 1) / 2] + seconds[count / 2]) / 2,
+                   .median = profiler::median(seconds),
                    .fastest = seconds.front(),
                    .slowest = seconds.back()};
 }

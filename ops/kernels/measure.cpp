@@ -195,14 +195,20 @@ void measure(const Problem& problem, std::span<const Candidate> candidates, std:
   for (int round = 1; round < kMostRounds && !runners.empty(); ++round) {
     const auto seconds = [](const Runner& runner) { return runner.trial->seconds; };
     const double best = seconds(*std::ranges::min_element(runners, {}, seconds));
-    // A first run is cold, so it may be further behind and still stay in.
-    const double bar = round == 1 ? best * 1.5 + kColdSeconds : best * 1.15;
+    // A first run is cold, so it may be further behind and still stay in. So may a kernel that
+    // fuses: there are few of those, and one busy moment must not cost a layer its Winograd.
+    const auto bar = [&](const Runner& r) {
+      const bool is_lenient =
+          round == 1 || (round < kLeastRounds && table.fuses(r.trial->algorithm));
+      return is_lenient ? best * 1.5 + kColdSeconds : best * 1.15;
+    };
     // The best that fuses may be chosen from further behind, so it has to meet the same moments.
     const auto rank = [&](const Runner& r) {
       return std::pair(!table.fuses(r.trial->algorithm), seconds(r));
     };
     const Trial* fusing = std::ranges::min_element(runners, {}, rank)->trial;
-    std::erase_if(runners, [&](const Runner& r) { return seconds(r) > bar && r.trial != fusing; });
+    std::erase_if(runners,
+                  [&](const Runner& r) { return seconds(r) > bar(r) && r.trial != fusing; });
     if (round >= 2 && runners.size() == 1) break;
     if (round >= kLeastRounds && stopwatch.seconds() > kSecondsToSpend) break;
     for (const auto& [trial, kernel] : runners) {

@@ -222,6 +222,18 @@ TEST_F(FusedConvolutions, TrainAsEagerModeDoes) {
   EXPECT_EQ(runner.kernel_families()["fused"], 11);
 }
 
+TEST_F(FusedConvolutions, AConvolutionOfCapturedImagesRunsOnEveryCall) {
+  const Tensor weight = random_normal(nhwc({16, 16, 3, 3}), 1);
+  const Tensor images = random_normal(nhwc({2, 16, 9, 9}), 2);
+  const Function function = [&](TensorSpan) {
+    return Tensors{conv2d(conv2d(images, weight), weight)};
+  };
+  StepRunner runner(function, kJit);
+  pin(runner, function, {});
+  EXPECT_TRUE(all_close(runner.run({}), function({}), 1e-5));
+  EXPECT_EQ(runner.kernel_families()["fused"], 2);
+}
+
 TEST_F(FusedConvolutions, InferencePacksItsWeightsOnceAndAgainWhenTheyChange) {
   Tensor weight = random_normal(nhwc({16, 16, 3, 3}), 1);
   Tensor scale = full(f32({16}), 2);

@@ -1,4 +1,4 @@
-#include "integration/cli/exit_code.h"
+#include "integration/exit_code.h"
 
 #include "runtime/error.h"
 
