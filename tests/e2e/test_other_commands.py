@@ -80,25 +80,15 @@ def test_doctor_measures_the_cpu_and_says_what_is_missing() -> None:
     assert problems["CUDA driver"] is not None
 
 
-def test_the_benchmark_takes_turns_with_pytorch() -> None:
+@pytest.mark.parametrize(("name", "task"), [("pytorch", ""), ("onnxruntime", "--only-inference")])
+def test_the_benchmark_takes_turns_with_its_peer(name: str, task: str) -> None:
     script = Path(__file__).parents[1] / "bench/versus_pytorch.py"
-    flags = "--model resnet18 -b 2 --image-size 64 --modes static --rounds 1 --steps 2 --json"
+    flags = f"--model resnet18 -b 2 --image-size 64 --modes static --rounds 1 --json {task}"
     output = subprocess.check_output(
         [sys.executable, "-B", script, "--tandem", BINARY, *flags.split()], text=True
     )
     peer, ours = parse_json(output)["runners"]
-    assert (peer["name"], ours["name"]) == ("pytorch", "static")
+    assert (peer["name"], ours["name"]) == (name, "static")
     assert ours["ratio"]["median"] == pytest.approx(ours["ips"]["median"] / peer["ips"]["median"])
     # Each holds at least the weights, which take 45 MiB.
     assert min(peer["peak_rss_mib"], ours["peak_rss_mib"]) > 45
-
-
-def test_the_benchmark_takes_turns_with_onnx_runtime() -> None:
-    script = Path(__file__).parents[1] / "bench/versus_pytorch.py"
-    flags = "--model preact_resnet20 --only-inference -b 2 --modes jit --rounds 1 --json"
-    output = subprocess.check_output(
-        [sys.executable, "-B", script, "--tandem", BINARY, *flags.split()], text=True
-    )
-    peer, ours = parse_json(output)["runners"]
-    assert (peer["name"], ours["name"]) == ("onnxruntime", "jit")
-    assert ours["ratio"]["median"] == pytest.approx(ours["ips"]["median"] / peer["ips"]["median"])

@@ -229,8 +229,9 @@ TEST_F(FusedConvolutions, AConvolutionOfCapturedImagesRunsOnEveryCall) {
     return Tensors{conv2d(conv2d(images, weight), weight)};
   };
   StepRunner runner(function, kJit);
-  pin(runner, function, {});
-  EXPECT_TRUE(all_close(runner.run({}), function({}), 1e-5));
+  const Tensors unused{full(f32({}), 0)};
+  pin(runner, function, unused);
+  EXPECT_TRUE(all_close(runner.run(unused), function(unused), 1e-5));
   EXPECT_EQ(runner.kernel_families()["fused"], 2);
 }
 

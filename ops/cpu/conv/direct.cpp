@@ -1,7 +1,7 @@
 // The direct algorithm, forward and for the input's gradient: a matrix product with a row for each
 // target pixel.
 #include "ops/cpu/conv/algorithms.h"
-#include "ops/cpu/conv/split.h"
+#include "ops/cpu/conv/target_tasks.h"
 #include "ops/cpu/conv/weights.h"
 #include "ops/cpu/conv/windows.h"
 #include "runtime/threads.h"
@@ -38,10 +38,7 @@ struct Plan {
     rows = scratch.add<int32_t>(2 * pixels);
     segments = scratch.add<simd::Segment>(most_chunks() * weights.taps());
 
-    packed = workspace.add<float>(job.op.is_packed ? 0 : packed_floats());
-    total_count = PixelLoop::total_count(*job.op.epilogue);
-    totals = workspace.add<double>(split.tasks() * total_count);
-    scratches = workspace.add<std::byte>(job.threads * scratch.bytes());
+    tasks = {job, split.tasks(), packed_floats(), scratch, workspace};
   }
 
   int64_t most_chunks() const { return ceil_div(job.source.chunks.count(), passes); }
@@ -73,10 +70,7 @@ struct Plan {
   Space::Piece<simd::Segment> segments;
 
   Space workspace;
-  int64_t total_count;
-  Space::Piece<float> packed;
-  Space::Piece<double> totals;
-  Space::Piece<std::byte> scratches;
+  TargetTasks tasks;
 };
 
 class Direct final : public Kernel, Plan {
@@ -89,32 +83,23 @@ class Direct final : public Kernel, Plan {
                   job.compile) {}
 
   void run(const KernelArgs& args) override {
-    const auto* filter = static_cast<const float*>(args.inputs[job.op.weight]);
-    if (!job.op.is_packed) {
-      pack(filter, packed.in(args.workspace));
-      filter = packed.in(args.workspace);
-    }
-    parallel_for(job.threads, split.tasks(), [&](int64_t task, int thread) {
-      Worker(*this, args, filter, task, thread).run();
-    });
-    epilogue_.finish_totals(args, totals.in(args.workspace), split.tasks());
+    tasks.run(static_cast<const Plan&>(*this), epilogue_, args,
+              [&](const TargetTasks::Context& context) { Worker(*this, context).run(); });
   }
 
  private:
   class Worker {
    public:
-    Worker(const Direct& kernel, const KernelArgs& args, const float* filter, int64_t task,
-           int thread)
+    Worker(const Direct& kernel, const TargetTasks::Context& context)
         : k_(kernel),
-          args_(args),
-          filter_(filter),
-          task_(k_.split[task]),
+          args_(context.args),
+          filter_(context.filter),
+          task_(context.task),
           reader_(task_.panels.begin == 0 ? k_.first_reader_ : k_.other_reader_),
-          scratch_(k_.scratches.in(args.workspace) + thread * k_.scratch.bytes()),
-          totals_(k_.totals.in(args.workspace) + task * k_.total_count) {}
+          scratch_(context.scratch),
+          totals_(context.totals) {}
 
     void run() {
-      k_.epilogue_.clear_totals(totals_);
       for (int64_t block = task_.blocks.begin; block < task_.blocks.end; ++block) {
         strips_ = k_.windows.cut(k_.split.block(block), k_.strips.in(scratch_));
         sort_pixels();

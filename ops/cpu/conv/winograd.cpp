@@ -1,7 +1,7 @@
 // Winograd's algorithm, forward and for the input's gradient. A block of tiles is transformed,
 // multiplied and transformed back by one thread, and its products overwrite its spent planes.
 #include "ops/cpu/conv/algorithms.h"
-#include "ops/cpu/conv/split.h"
+#include "ops/cpu/conv/target_tasks.h"
 #include "ops/cpu/conv/tiles.h"
 #include "ops/cpu/conv/weights.h"
 #include "runtime/threads.h"
@@ -35,10 +35,7 @@ struct Plan {
     strip = scratch.add<float>(TileMover::strip_floats(grid));
     places = scratch.add<int32_t>(split.most_units() * grid.planes());
 
-    packed = workspace.add<float>(job.op.is_packed ? 0 : packed_floats());
-    total_count = PixelLoop::total_count(*job.op.epilogue);
-    totals = workspace.add<double>(split.tasks() * total_count);
-    scratches = workspace.add<std::byte>(job.threads * scratch.bytes());
+    tasks = {job, split.tasks(), packed_floats(), scratch, workspace};
   }
 
   // The transformed filter is [group][panel][source channel][target channel], with a spare vector
@@ -73,10 +70,7 @@ struct Plan {
   Space::Piece<int32_t> places;
 
   Space workspace;
-  int64_t total_count;
-  Space::Piece<float> packed;
-  Space::Piece<double> totals;
-  Space::Piece<std::byte> scratches;
+  TargetTasks tasks;
 };
 
 class Winograd final : public Kernel, Plan {
@@ -93,27 +87,18 @@ class Winograd final : public Kernel, Plan {
   }
 
   void run(const KernelArgs& args) override {
-    const auto* filter = static_cast<const float*>(args.inputs[job.op.weight]);
-    if (!job.op.is_packed) {
-      pack(filter, packed.in(args.workspace));
-      filter = packed.in(args.workspace);
-    }
-    parallel_for(job.threads, split.tasks(), [&](int64_t task, int thread) {
-      run_task(args, filter, split[task], scratches.in(args.workspace) + thread * scratch.bytes(),
-               totals.in(args.workspace) + task * total_count);
-    });
-    writer_.loop().finish_totals(args, totals.in(args.workspace), split.tasks());
+    tasks.run(static_cast<const Plan&>(*this), writer_.loop(), args,
+              [&](const TargetTasks::Context& context) { run_task(context); });
   }
 
  private:
-  void run_task(const KernelArgs& args, const float* filter, const TargetSplit::Task& task,
-                std::byte* memory, double* task_totals) const {
+  void run_task(const TargetTasks::Context& context) const {
+    const auto& [args, task, filter, memory, task_totals] = context;
     const Chunks& chunks = job.source.chunks;
     const Chunks& panels = job.target.chunks;
     float* products = planes.in(memory);
     float* inputs = products + layout.shift();
     Lookahead lookahead;
-    writer_.loop().clear_totals(task_totals);
 
     for (int64_t number = task.blocks.begin; number < task.blocks.end; ++number) {
       const TileBlock block{split.block(number), places.in(memory), strip.in(memory)};

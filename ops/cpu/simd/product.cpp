@@ -113,13 +113,13 @@ HWY_NOINLINE void multiply_tiles(const Product& p, int64_t row, int64_t tiles, i
           }
         }
       };
-      const auto advance = [&](int steps) __attribute__((always_inline)) {
+      const auto advance_a = [&](int steps) __attribute__((always_inline)) {
         at += steps;
         a += steps * a_step;
-        b += steps * b_step;
       };
       const float* const end = b + segment.depth * b_step;
-      for (const float* const stop = end - (kUnroll - 1) * b_step; b < stop; advance(kUnroll)) {
+      for (const float* const stop = end - (kUnroll - 1) * b_step; b < stop;
+           b += kUnroll * b_step) {
         if (__builtin_add_overflow(counter, rate, &counter)) {
           const std::byte* lines = *piece++;
           if (piece == last_piece) rate = 0;
@@ -128,8 +128,12 @@ HWY_NOINLINE void multiply_tiles(const Product& p, int64_t row, int64_t tiles, i
         }
 #pragma GCC unroll 4
         for (int i = 0; i < kUnroll; ++i) step(i);
+        advance_a(kUnroll);
       }
-      for (; b < end; advance(1)) step(0);
+      for (; b < end; b += b_step) {
+        step(0);
+        advance_a(1);
+      }
     }
 
     float* const c = p.c + column;
