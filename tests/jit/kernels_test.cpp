@@ -37,7 +37,8 @@ TEST(Jit, MergesAxesIntoRowsAndColumns) {
 }
 
 TEST(Jit, EmitsAScalarLoopOnlyForLeftoverColumns) {
-  const std::string even = tile_source(only_nest(scale_and_sum, operands({2, 48, 5, 7})), TileData::kInMemory);
+  const std::string even =
+      tile_source(only_nest(scale_and_sum, operands({2, 48, 5, 7})), TileData::kInMemory);
   EXPECT_THAT(even, HasSubstr("vector<16xf64>"));
   EXPECT_THAT(even, testing::Not(HasSubstr("vector<1xf32>")));
   EXPECT_THAT(even, testing::Not(HasSubstr("fastmath")));
