@@ -23,6 +23,7 @@ dependencies:
   - indicators=2.3
   - libjpeg-turbo=3
   - libpng=1.6
+  - libharu=2.4
   - zlib=1.3
   - valgrind=3
   - plotly=6

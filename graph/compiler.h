@@ -3,6 +3,7 @@
 
 #include "graph/executable.h"
 #include "graph/ir_dump.h"
+#include "graph/saving/saver.h"
 #include "ops/kernels/chooser.h"
 
 namespace tandem {
@@ -14,15 +15,17 @@ struct CompileTimes {
   double kernels = 0;
 };
 
+// What the steps of one function are compiled with.
+struct CompileContext {
+  int level = 0;
+  KernelChooser chooser{KernelTable::global()};
+  MemorySaver saver;
+  // Tensors that will exist while a step runs, though they do not yet. A budget covers them too.
+  int64_t expected_bytes = 0;
+  CompileTimes times;
+};
+
 // Throws OutOfMemory, before any tuning if it can tell by then, when the step cannot fit.
-Executable compile_graph(Graph graph, int level, KernelChooser& chooser, IrDump& dump,
-                         CompileTimes& times);
-
-// What running the graph's nodes one by one needs at the least: its live tensors, with no
-// workspace.
-MemoryPlan estimate_eager_memory(const Graph& graph);
-
-// Returns the bytes left over, or throws OutOfMemory with the size needed.
-int64_t require_room(const Graph& graph, const MemoryPlan& plan);
+Executable compile_graph(Graph graph, CompileContext& context, IrDump& dump);
 
 }  // namespace tandem

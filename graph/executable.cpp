@@ -27,7 +27,7 @@ Executable::Executable(Graph graph, std::vector<PreparedKernel> kernels, MemoryP
       plan_(std::move(plan)),
       arena_(Arena::of(graph_.device)),
       outputs_(graph_.outputs.size()),
-      updates_(graph_.results().size() > graph_.outputs.size()) {
+      updates_(graph_.has_updates()) {
   for (NodeId id = 0; id < graph_.nodes.size(); ++id) {
     const Node& node = graph_.nodes[id];
     if (node.is_view()) continue;
@@ -136,6 +136,7 @@ Tensors Executable::run(TensorSpan inputs) {
     fail("{} is a target to compile for, and cannot run a step", graph_.device.name());
   }
   if (prelude_) refresh_prelude();
+  if (ledger_) ledger_->start_step();
   const std::unique_lock lock = arena_->lock();
   if (updates_) ++updating_runs;
   bind(inputs);

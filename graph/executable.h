@@ -5,6 +5,7 @@
 #include "graph/memory/arena.h"
 #include "graph/memory/plan.h"
 #include "graph/replayer.h"
+#include "graph/saving/bit_ledger.h"
 #include "ops/kernels/kernel.h"
 
 namespace tandem {
@@ -21,6 +22,10 @@ class Executable {
 
   // Runs it before a call, if its captures may have changed since it last ran.
   void set_prelude(Executable prelude);
+
+  // It steers the graph's quantisers before each call. Null if there are none.
+  void set_ledger(std::shared_ptr<BitLedger> ledger) { ledger_ = std::move(ledger); }
+  BitLedger* ledger() const { return ledger_.get(); }
 
   // The inputs have the graph's types.
   Tensors run(TensorSpan inputs);
@@ -55,6 +60,7 @@ class Executable {
   std::vector<std::shared_ptr<Buffer>> inputs_;
   std::vector<std::shared_ptr<Buffer>> outputs_;
   std::optional<Replayer> replayer_;
+  std::shared_ptr<BitLedger> ledger_;
   std::unique_ptr<Executable> prelude_;
   // What the prelude last ran on: its captures' buffers, and the count of updates in place.
   std::vector<std::weak_ptr<Buffer>> prelude_buffers_;

@@ -32,13 +32,13 @@ constexpr std::array kRewrites{
     Pass{"batch_small_ops", batch_small_ops, 3, true},
 };
 
-// Between these two lists, on a CPU, come fast-run's choices and `fuse_convolutions`.
+// Next, on a CPU, come the choice of convolutions and `fuse_convolutions`.
 
 // From here on the order of the nodes matters.
-constexpr std::array kArrangements{
-    Pass{"schedule", schedule, 2},
-    Pass{"insert_copies", insert_copies, 0},
-};
+constexpr std::array kOrderings{Pass{"schedule", schedule, 2}};
+
+// Before this last one come recompute, quantize and swap, in saving/saver.cpp.
+constexpr std::array kClosings{Pass{"insert_copies", insert_copies, 0}};
 
 void check_and_dump(const Graph& graph, std::string_view stage, double seconds, IrDump& dump) {
   if (dump.is_on()) {
@@ -76,8 +76,10 @@ Graph rewrite(Graph graph, int level, IrDump& dump) {
   return run_passes(kRewrites, std::move(graph), level, dump);
 }
 
-Graph arrange(Graph graph, int level, IrDump& dump) {
-  return run_passes(kArrangements, std::move(graph), level, dump);
+Graph put_in_order(Graph graph, int level, IrDump& dump) {
+  return run_passes(kOrderings, std::move(graph), level, dump);
 }
+
+Graph close(Graph graph, IrDump& dump) { return run_passes(kClosings, std::move(graph), 0, dump); }
 
 }  // namespace tandem

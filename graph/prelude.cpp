@@ -46,7 +46,7 @@ Graph pack_steady_weights(const Graph& graph) {
 // They depend on no input. A result is left to each call, which has to fill it anyway.
 std::vector<bool> steady_values(const Graph& graph) {
   std::vector<bool> is_steady(graph.values.size());
-  if (graph.results().size() > graph.outputs.size()) return is_steady;
+  if (graph.has_updates()) return is_steady;
   std::vector<bool> is_result(graph.values.size());
   for (const ValueId result : graph.results()) is_result[graph.root(result)] = true;
   for (const Capture& capture : graph.captures) is_steady[capture.value] = true;

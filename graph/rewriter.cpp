@@ -39,6 +39,12 @@ const Node& Rewriter::add(const Op& op, std::vector<ValueId> inputs, const Origi
   return graph_.add_node(op, std::move(inputs), results, origin);
 }
 
+ValueId Rewriter::view_like(ValueId old, ValueId root) {
+  const Node* view = old_.producer(old);
+  if (view == nullptr || !view->is_view()) return root;
+  return add(view->op, {view_like(view->inputs[0], root)}, view->origin).outputs[0];
+}
+
 void Rewriter::replace(ValueId old, ValueId value) {
   TANDEM_CHECK(old_.type(old) == graph_.type(value));
   replacements_[old] = value;

@@ -12,15 +12,10 @@
 
 #include "integration/training/options.h"
 #include "runtime/error.h"
+#include "runtime/text.h"
 
 namespace tandem {
 namespace {
-
-std::string lowered(std::string_view text) {
-  std::string result(text);
-  for (char& letter : result) letter = std::tolower(static_cast<unsigned char>(letter));
-  return result;
-}
 
 bool is_one_of(std::string_view text, std::initializer_list<std::string_view> words) {
   return std::ranges::find(words, lowered(text)) != words.end();
@@ -50,16 +45,6 @@ std::pair<std::optional<double>, std::string_view> split_quantity(std::string_vi
   return {count, trimmed(text)};
 }
 
-std::vector<std::string_view> split_list(std::string_view text) {
-  std::vector<std::string_view> items;
-  for (size_t start = 0; start <= text.size();) {
-    const size_t end = std::min(text.find(',', start), text.size());
-    items.push_back(trimmed(text.substr(start, end - start)));
-    start = end + 1;
-  }
-  return items;
-}
-
 std::optional<double> bytes_in_unit(const std::string& unit) {
   if (unit.empty() || unit == "b") return 1;
   const size_t power = std::string_view("kmgt").find(unit[0]);
@@ -69,6 +54,16 @@ std::optional<double> bytes_in_unit(const std::string& unit) {
 }
 
 }  // namespace
+
+std::vector<std::string_view> split_list(std::string_view text, char separator) {
+  std::vector<std::string_view> items;
+  for (size_t start = 0; start <= text.size();) {
+    const size_t end = std::min(text.find(separator, start), text.size());
+    items.push_back(trimmed(text.substr(start, end - start)));
+    start = end + 1;
+  }
+  return items;
+}
 
 bool parse_boolean(std::string_view text) {
   if (!is_boolean(text)) fail("expected yes or no, not {:?}", text);

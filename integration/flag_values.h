@@ -26,6 +26,8 @@ double parse_seconds(std::string_view text);
 double parse_bandwidth(std::string_view text);
 // A fraction, from "2%". A bare number could mean either, and is refused.
 double parse_percentage(std::string_view text);
+// With the spaces around each item cut off.
+std::vector<std::string_view> split_list(std::string_view text, char separator = ',');
 // Such as "8,32". Each is at least 1, and counts once.
 std::vector<int64_t> parse_counts(std::string_view text, int64_t most);
 // Which of the names it is, in any case.

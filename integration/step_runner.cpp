@@ -2,8 +2,10 @@
 
 #include <map>
 #include <mutex>
+#include <sstream>
 
 #include "graph/compiler.h"
+#include "graph/memory/room.h"
 #include "graph/pipeline.h"
 #include "graph/tracer.h"
 #include "jit/kernels.h"
@@ -58,10 +60,18 @@ struct StepRunner::State {
     auto found = executables.find(key);
     if (found == executables.end()) {
       IrDump dump(options.dump_ir);
-      Executable compiled =
-          compile_graph(traced(types, device), options.opt_level, chooser, dump, times);
+      Executable compiled = compile_graph(traced(types, device), context, dump);
+      if (const auto stored = stored_ledgers.extract(key);
+          stored && compiled.ledger() != nullptr && !compiled.ledger()->restore(stored.mapped())) {
+        warn("the checkpoint's quantiser had other layers or bits, so this one starts afresh");
+      }
       found = executables.emplace(key, std::move(compiled)).first;
       ++stats.compiles;
+    }
+    if (last_executable != &found->second) {
+      stats.savings = savings_in(found->second.graph());
+      stats.swap_capacity =
+          stats.savings.swapped_bytes > 0 ? context.saver.swap_space(device)->capacity() : 0;
     }
     note(found->second.plan());
     stats.kernels = found->second.launches();
@@ -75,8 +85,18 @@ struct StepRunner::State {
     const Stopwatch planning;
     const MemoryPlan plan = estimate_eager_memory(graph);
     times.plan += planning.seconds();
+    int64_t spare = std::numeric_limits<int64_t>::max();
+    if (const std::optional<int64_t> budget = options.memory.budget) {
+      const int64_t least = plan.total_bytes() + bytes_beside(graph) + context.expected_bytes;
+      if (least > *budget) throw OverBudget(*budget, least, "in eager mode");
+      spare = *budget - least;
+    }
     if (chooser.policy().is_dry_run) return note(plan);
     require_room(graph, plan);
+    if (options.memory.budget) {
+      chooser.policy().workspace_limit =
+          std::min(spare, chooser.policy().workspace_limit.value_or(spare));
+    }
 
     const Stopwatch making;
     const double tuned_before = chooser.tune_seconds();
@@ -94,7 +114,7 @@ struct StepRunner::State {
 
   Tensors run_eager(TensorSpan inputs) {
     // Each call starts from the same state as a trace does.
-    const ScopedValue context(op_context(), {.executor = &executor});
+    const ScopedValue fresh(op_context(), {.executor = &executor});
     const int64_t launched_before = executor.launches();
     Tensors outputs = detached(function(detached(inputs)));
     stats.kernels = executor.launches() - launched_before;
@@ -104,11 +124,14 @@ struct StepRunner::State {
 
   Function function;
   CompileOptions options;
-  KernelChooser chooser;
+  CompileContext context{.level = options.opt_level, .saver = MemorySaver(options.memory)};
+  KernelChooser& chooser = context.chooser;
+  CompileTimes& times = context.times;
   EagerExecutor executor{chooser};
   std::map<std::string, Executable> executables;
   const Executable* last_executable = nullptr;
-  CompileTimes times;
+  // From a checkpoint, for the steps that have not been compiled yet.
+  std::map<std::string, std::string> stored_ledgers;
   StepStats stats;
 };
 
@@ -120,8 +143,14 @@ StepRunner::StepRunner(Function function, const CompileOptions& options)
   }
   if (options.workspace_limit.value_or(0) < 0) fail("the workspace limit cannot be negative");
   policy() = {options.fast_run, options.deterministic, options.workspace_limit, options.tf32};
-  policy().fuses_convolutions =
-      options.fast_run && !options.eager && options.opt_level == kHighestLevel;
+  const MemoryOptions& memory = options.memory;
+  if (options.eager && (memory.recompute || memory.quantize || memory.swap)) {
+    fail(
+        "recompute, quantize and swap are passes over a graph, and eager mode has none: choose "
+        "another mode");
+  }
+  policy().fuses_convolutions = !options.eager && options.opt_level == kHighestLevel;
+  policy().insists_on_fusing = !state_->context.saver.methods().empty();
   // This is where the graph and the JIT, which do not know each other, meet.
   static std::once_flag once;
   std::call_once(once, [] { jit::add_kernels(KernelTable::global()); });
@@ -130,6 +159,8 @@ StepRunner::StepRunner(Function function, const CompileOptions& options)
 StepRunner::~StepRunner() = default;
 
 KernelPolicy& StepRunner::policy() { return state_->chooser.policy(); }
+
+void StepRunner::expect_bytes(int64_t bytes) { state_->context.expected_bytes = bytes; }
 
 void StepRunner::prepare(std::span<const TensorType> types, Device device) {
   if (state_->options.eager) {
@@ -167,6 +198,24 @@ AlgorithmChoices StepRunner::choices() const {
   AlgorithmChoices all = state_->chooser.choices();
   all.insert(state_->chooser.policy().pinned.begin(), state_->chooser.policy().pinned.end());
   return all;
+}
+
+// Two lines for each step: its key, and its ledger.
+std::string StepRunner::quantizer_state() const {
+  std::map<std::string, std::string> ledgers = state_->stored_ledgers;
+  for (const auto& [key, executable] : state_->executables) {
+    if (executable.ledger() != nullptr) ledgers[key] = executable.ledger()->state();
+  }
+  std::string text;
+  for (const auto& [key, ledger] : ledgers) text += fmt::format("{}\n{}\n", key, ledger);
+  return text;
+}
+
+void StepRunner::restore_quantizers(const std::string& state) {
+  std::istringstream lines(state);
+  for (std::string key, ledger; std::getline(lines, key) && std::getline(lines, ledger);) {
+    state_->stored_ledgers[key] = ledger;
+  }
 }
 
 Compiled::Compiled(Function function, const CompileOptions& options)

@@ -5,6 +5,7 @@
 #include <span>
 #include <vector>
 
+#include "graph/saving/estimate.h"
 #include "ops/tuning.h"
 #include "tandem/compile.h"
 
@@ -37,6 +38,9 @@ struct StepStats {
   int64_t saved_activation_bytes = 0;
   // Weights, optimiser state and constants.
   int64_t capture_bytes = 0;
+  Savings savings;
+  // What the swap space could take. Zero unless the step swaps.
+  int64_t swap_capacity = 0;
 };
 
 class StepRunner {
@@ -46,6 +50,8 @@ class StepRunner {
 
   // May be changed until the first `prepare` or `run`.
   KernelPolicy& policy();
+  // Tensors that do not exist yet, but will while a step runs. A budget leaves room for them.
+  void expect_bytes(int64_t bytes);
 
   // Does all the work that precedes a first call with these types, without any input, and changes
   // no tensor. Throws OutOfMemory, with the size needed, if the step cannot fit; that comes before
@@ -61,6 +67,10 @@ class StepRunner {
   const std::vector<TuningRecord>& tuning() const;
   // What fast-run chose, pinned choices included. Store it to pin them later.
   AlgorithmChoices choices() const;
+  // What the quantisers have learnt and drawn so far, as text. Empty if there are none.
+  std::string quantizer_state() const;
+  // Each step takes its part when it is compiled.
+  void restore_quantizers(const std::string& state);
 
  private:
   struct State;

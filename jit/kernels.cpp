@@ -6,6 +6,7 @@
 #include "jit/host_code.h"
 #include "jit/once_map.h"
 #include "jit/tile_code.h"
+#include "ops/cpu/codes/quantize.h"
 #include "ops/cpu/conv/families.h"
 #include "ops/cpu/tiled_loop.h"
 #include "ops/defs/fused.h"
@@ -56,6 +57,7 @@ void list(const Problem& problem, const Offer& offer) {
 void add_kernels(KernelTable& table) {
   table.add_first({"jit", DeviceKind::kCpu, is_one_of<Fused>, list});
   table.add(fused_convolution_family("fused", compiled_tile<TileData::kInCache>));
+  table.add(quantize_family("jit", compiled_tile<TileData::kInCache>));
 }
 
 int64_t compiled_kernel_count() { return compiled_count + gpu::compiled_kernel_count(); }

@@ -1,5 +1,8 @@
 find_package(nlohmann_json 3.11 CONFIG REQUIRED)
-tandem_add_part(tandem_profiler LINK nlohmann_json::nlohmann_json)
+find_library(TANDEM_HARU hpdf REQUIRED)
+find_path(TANDEM_HARU_DIR hpdf.h REQUIRED)
+tandem_add_part(tandem_profiler LINK nlohmann_json::nlohmann_json ${TANDEM_HARU})
+target_include_directories(tandem_profiler SYSTEM PRIVATE ${TANDEM_HARU_DIR})
 
 # Plotly's Python package carries plotly.js, whole, in one file.
 set(plotly_folders "")
@@ -8,4 +11,5 @@ foreach(prefix ${CMAKE_PREFIX_PATH} ${CMAKE_SYSTEM_PREFIX_PATH})
   list(APPEND plotly_folders ${found})
 endforeach()
 find_file(TANDEM_PLOTLY plotly.min.js PATHS ${plotly_folders} REQUIRED NO_CMAKE_FIND_ROOT_PATH)
-tandem_embed(${TANDEM_PLOTLY} views/page.css views/widgets.js views/profile_page.js)
+tandem_embed(${TANDEM_PLOTLY} views/page.css views/widgets.js views/profile_page.js
+             cost_model/fit_page.js)

@@ -49,6 +49,9 @@ class Stream {
   // returned. `wait` for that event before the device's memory is read or freed.
   virtual std::unique_ptr<Event> upload_beside(void* device, const void* pinned, int64_t bytes,
                                                const Event& after) = 0;
+  // Likewise. `wait` for the event before the device's memory is written or freed.
+  virtual std::unique_ptr<Event> download_beside(void* pinned, const void* device, int64_t bytes,
+                                                 const Event& after) = 0;
   // Holds back the work queued from now on, but not the calling thread.
   virtual void wait(const Event& event) = 0;
 

@@ -71,6 +71,10 @@ class HostStream final : public Stream {
     copy(device, pinned, bytes);
     return record();
   }
+  std::unique_ptr<Event> download_beside(void* pinned, const void* device, int64_t bytes,
+                                         const Event& after) override {
+    return upload_beside(pinned, device, bytes, after);
+  }
   void wait(const Event&) override {}
 };
 

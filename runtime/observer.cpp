@@ -9,7 +9,7 @@
 namespace tandem {
 
 std::string_view format_as(Phase phase) {
-  return std::array{"forward", "backward", "update"}.at(static_cast<size_t>(phase));
+  return std::array{"forward", "backward", "update", "recompute"}.at(static_cast<size_t>(phase));
 }
 
 TensorLabel result_label(const Origin& origin, std::string_view op, int output) {

@@ -16,7 +16,8 @@ namespace tandem {
 class CachingAllocator;
 enum class OpKind : uint8_t;
 
-enum class Phase : uint8_t { kForward, kBackward, kUpdate };
+// The last is forward work that the backward pass has done again, to save memory.
+enum class Phase : uint8_t { kForward, kBackward, kUpdate, kRecompute };
 std::string_view format_as(Phase phase);
 
 // One of the model's ops that a pass has joined with others.
@@ -69,6 +70,8 @@ struct Launch {
   std::span<const LaunchedOperand> inputs;
   std::span<const LaunchedOperand> outputs;
   int64_t flops;
+  // Read and written.
+  int64_t bytes;
   int64_t workspace_bytes;
 };
 

@@ -34,72 +34,73 @@ int64_t aligned_bytes(const Graph& graph, ValueId value) {
 
 }  // namespace
 
-MemoryPlan plan_memory(const Graph& graph, std::span<const int64_t> workspace_bytes,
-                       bool reuses_inputs) {
+std::vector<Tenant> list_tenants(const Graph& graph, std::span<const int64_t> workspace_bytes,
+                                 bool reuses_inputs) {
   const std::vector<NodeId> last_use = last_uses(graph);
-  const std::vector<std::optional<Place>> outside = outside_places(graph);
-  MemoryPlan plan;
-
-  // Values that overwrite one another share one interval.
-  std::vector<Interval> intervals;
-  std::vector<int> interval_of_value(graph.values.size(), kNone);
-  std::vector<int> interval_of_workspace(graph.nodes.size(), kNone);
-  std::vector<size_t> tenant_of_value(graph.values.size());
-  const auto add_interval = [&](NodeId first, NodeId last, int64_t bytes) {
-    intervals.push_back({first, last, round_up(bytes, kAlignment) + valgrind::red_zone_bytes()});
-    return static_cast<int>(intervals.size() - 1);
-  };
-
+  std::vector<Tenant> tenants;
+  std::vector<int> tenant_of_value(graph.values.size(), kNone);
+  int blocks = 0;
   for (NodeId id = 0; id < graph.nodes.size(); ++id) {
     const Node& node = graph.nodes[id];
     if (node.is_view()) continue;
-    if (workspace_bytes[id] > 0) {
-      interval_of_workspace[id] = add_interval(id, id, workspace_bytes[id]);
-      plan.tenants.push_back({kNone, id, id, workspace_bytes[id]});
+    if (!workspace_bytes.empty() && workspace_bytes[id] > 0) {
+      tenants.push_back({.first = id, .last = id, .bytes = workspace_bytes[id], .block = blocks++});
     }
     for (const ValueId output : node.outputs) {
-      if (outside[output]) continue;
-      int& interval = interval_of_value[output];
+      // A result has memory of its own.
+      if (last_use[output] == graph.nodes.size()) continue;
       Tenant tenant{output, id, last_use[output], graph.type(output).bytes()};
-      // An output that nothing reads would leave its interval ending here, for another to take too.
+      // An output that nothing reads would leave its block free here, for another to take too.
       const bool may_reuse = reuses_inputs && last_use[output] > id;
-      for (size_t i = 0; may_reuse && interval == kNone && i < node.inputs.size(); ++i) {
+      for (size_t i = 0; may_reuse && !tenant.takes_over && i < node.inputs.size(); ++i) {
         const ValueId root = graph.root(node.inputs[i]);
-        const int held = interval_of_value[root];
-        if (held != kNone && intervals[held].last == id &&
-            can_overwrite(graph, node, root, output)) {
-          interval = held;
-          intervals[held].last = last_use[output];
-          Tenant& previous = plan.tenants[tenant_of_value[root]];
-          previous.last = id - 1;
-          previous.hands_over = tenant.takes_over = true;
-        }
+        if (tenant_of_value[root] == kNone) continue;
+        Tenant& previous = tenants[tenant_of_value[root]];
+        if (previous.last != id || !can_overwrite(graph, node, root, output)) continue;
+        previous.last = id - 1;
+        previous.hands_over = tenant.takes_over = true;
+        tenant.block = previous.block;
       }
-      if (interval == kNone) interval = add_interval(id, tenant.last, tenant.bytes);
+      if (!tenant.takes_over) tenant.block = blocks++;
+      const Phase last_phase = graph.nodes[tenant.last].origin.phase;
       tenant.is_saved = node.origin.phase == Phase::kForward &&
-                        graph.nodes[tenant.last].origin.phase == Phase::kBackward;
-      if (tenant.is_saved) plan.saved_activation_bytes += tenant.bytes;
-      tenant_of_value[output] = plan.tenants.size();
-      plan.tenants.push_back(tenant);
+                        (last_phase == Phase::kBackward || last_phase == Phase::kRecompute);
+      tenant_of_value[output] = static_cast<int>(tenants.size());
+      tenants.push_back(tenant);
     }
+  }
+  return tenants;
+}
+
+MemoryPlan plan_memory(const Graph& graph, std::span<const int64_t> workspace_bytes,
+                       bool reuses_inputs) {
+  MemoryPlan plan{.tenants = list_tenants(graph, workspace_bytes, reuses_inputs)};
+  std::vector<Interval> intervals;
+  for (const Tenant& tenant : plan.tenants) {
+    if (!tenant.takes_over) {
+      intervals.push_back(
+          {tenant.first, 0, round_up(tenant.bytes, kAlignment) + valgrind::red_zone_bytes()});
+    }
+    intervals[tenant.block].last = tenant.last;
+    if (tenant.is_saved) plan.saved_activation_bytes += tenant.bytes;
   }
 
   const Packing packing = pack(intervals);
   TANDEM_CHECK(!has_overlap(intervals, packing.offsets));
   plan.arena_bytes = packing.bytes;
   plan.lower_bound = peak_bytes(intervals);
-  for (ValueId value = 0; value < graph.values.size(); ++value) {
-    const ValueId root = graph.root(value);
-    plan.places.push_back(outside[root]
-                              ? *outside[root]
-                              : Place{Area::kArena, packing.offsets[interval_of_value[root]]});
-  }
-  for (const int interval : interval_of_workspace) {
-    plan.workspace_offsets.push_back(interval == kNone ? 0 : packing.offsets[interval]);
-  }
+  std::vector<std::optional<Place>> root_places = outside_places(graph);
+  plan.workspace_offsets.resize(graph.nodes.size());
   for (Tenant& tenant : plan.tenants) {
-    tenant.offset = tenant.value == kNone ? plan.workspace_offsets[tenant.first]
-                                          : plan.places[tenant.value].index;
+    tenant.offset = packing.offsets[tenant.block];
+    if (tenant.value == kNone) {
+      plan.workspace_offsets[tenant.first] = tenant.offset;
+    } else {
+      root_places[tenant.value] = {Area::kArena, tenant.offset};
+    }
+  }
+  for (ValueId value = 0; value < graph.values.size(); ++value) {
+    plan.places.push_back(root_places[graph.root(value)].value());
   }
   for (const ValueId input : graph.inputs)
     plan.input_and_output_bytes += aligned_bytes(graph, input);

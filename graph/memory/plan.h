@@ -27,6 +27,8 @@ struct Tenant {
   bool hands_over = false;
   // The forward pass leaves it for the backward pass.
   bool is_saved = false;
+  // Tenants that are written over one another share one block of the arena.
+  int block = 0;
 };
 
 struct MemoryPlan {
@@ -46,6 +48,10 @@ struct MemoryPlan {
 
   int64_t total_bytes() const { return arena_bytes + input_and_output_bytes + capture_bytes; }
 };
+
+// In the order of `first`, and with no offsets yet. `workspace_bytes` may be empty.
+std::vector<Tenant> list_tenants(const Graph& graph, std::span<const int64_t> workspace_bytes,
+                                 bool reuses_inputs);
 
 // The graph has been through `insert_copies`. `workspace_bytes` has an entry for each node.
 MemoryPlan plan_memory(const Graph& graph, std::span<const int64_t> workspace_bytes,

@@ -212,7 +212,7 @@ class ConvolutionFuser {
 
   void write_rest_of_loop(Rewriter& out, const Node& loop) const {
     LoopProgram program =
-        sliced(with_value_numbers(loop), [&](ValueId kept) { return !is_remade_[kept]; });
+        sliced(with_value_numbers(graph_, loop), [&](ValueId kept) { return !is_remade_[kept]; });
     OperandNumbers operands;
     operands.renumber(program);
     if (operands.outputs.empty()) return;

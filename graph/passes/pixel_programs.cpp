@@ -17,11 +17,44 @@ void for_each_result(LoopProgram& program, auto&& visit) {
 
 }  // namespace
 
-LoopProgram with_value_numbers(const Node& node) {
-  LoopProgram program = node.op.get<Fused>().program;
-  for (Access& load : program.loads) load.operand = node.inputs[load.operand];
-  for_each_result(program, [&](Access& access) { access.operand = node.outputs[access.operand]; });
+LoopProgram with_value_numbers(LoopProgram program, const Node& node) {
+  const auto renumber = [](Access& access, const std::vector<ValueId>& values) {
+    if (access.operand != kInnerOperand) access.operand = values[access.operand];
+  };
+  for (Access& load : program.loads) renumber(load, node.inputs);
+  for_each_result(program, [&](Access& access) { renumber(access, node.outputs); });
   return program;
+}
+
+LoopProgram with_value_numbers(const Graph& graph, const Node& node) {
+  return with_value_numbers(node.op.program(graph.types(node.inputs), graph.types(node.outputs)),
+                            node);
+}
+
+std::optional<LoopProgram> as_matrix(LoopProgram program, const Shape& whole, int64_t columns) {
+  Shape per_column;
+  // An axis that runs on from one row into the next has no such strides.
+  bool has_columns = true;
+  for (size_t axis = 0; axis < whole.size(); ++axis) {
+    per_column.push_back(whole[axis] < columns ? whole[axis] : 0);
+    has_columns = has_columns && per_column[axis] * program.extents[axis] <= columns;
+  }
+  bool suits = true;
+  const auto convert = [&](Access& access) {
+    const bool is_scalar = access.strides == Shape(whole.size());
+    const bool is_whole = access.strides == whole;
+    suits = suits && (is_scalar || is_whole || (has_columns && access.strides == per_column));
+    // A chunk of a mask must be whole vectors.
+    suits = suits && (!access.is_packed || (is_whole && columns % kReductionLanes == 0));
+    access.strides = {is_whole ? columns : 0, is_scalar ? 0 : 1};
+  };
+  std::ranges::for_each(program.loads, convert);
+  for_each_result(program, convert);
+  for (const Reduction& reduction : program.reductions) {
+    suits = suits && reduction.access.strides == Shape{0, 1};
+  }
+  program.extents = {program.points() / columns, columns};
+  return suits ? std::optional(std::move(program)) : std::nullopt;
 }
 
 std::optional<LoopProgram> pixel_program(const Node& node, const TensorType& image) {
@@ -31,32 +64,14 @@ std::optional<LoopProgram> pixel_program(const Node& node, const TensorType& ima
       image.elements() == channels) {
     return std::nullopt;
   }
-  Shape whole;
-  Shape per_channel;
-  for (int axis = 0; axis < image.rank(); ++axis) {
-    if (image.dim(axis) == 1) continue;
-    whole.push_back(image.strides()[axis]);
-    per_channel.push_back(axis == 1 ? 1 : 0);
-  }
-
-  LoopProgram program = with_value_numbers(node);
   // A convolution adds a load or a store of its own, and one for its bias.
-  bool suits = program.loads.size() + program.stores.size() + 2 <= LoopProgram::kMaxAccesses;
-  const auto convert = [&](Access& access) {
-    const bool is_scalar = access.strides == Shape(whole.size());
-    suits = suits && (is_scalar || access.strides == whole || access.strides == per_channel);
-    // A chunk of a mask must be whole vectors.
-    suits = suits &&
-            (!access.is_packed || (access.strides == whole && channels % kReductionLanes == 0));
-    access.strides = {access.strides == whole ? channels : 0, is_scalar ? 0 : 1};
-  };
-  std::ranges::for_each(program.loads, convert);
-  for_each_result(program, convert);
-  for (const Reduction& reduction : program.reductions) {
-    suits = suits && reduction.access.strides == Shape{0, 1};
+  if (fused->program.loads.size() + fused->program.stores.size() + 2 > LoopProgram::kMaxAccesses)
+    return std::nullopt;
+  Shape whole;
+  for (int axis = 0; axis < image.rank(); ++axis) {
+    if (image.dim(axis) != 1) whole.push_back(image.strides()[axis]);
   }
-  program.extents = {image.elements() / channels, channels};
-  return suits ? std::optional(std::move(program)) : std::nullopt;
+  return as_matrix(with_value_numbers(fused->program, node), whole, channels);
 }
 
 LoopProgram sliced(LoopProgram program, const std::function<bool(ValueId)>& keeps) {

@@ -13,8 +13,13 @@ namespace tandem {
 // image, a value for each channel or a scalar.
 std::optional<LoopProgram> pixel_program(const Node& node, const TensorType& image);
 
-// The program of a fused op as it is, but for the numbers of its operands.
-LoopProgram with_value_numbers(const Node& node);
+// The same program over [rows, columns] of the dense tensor that has the strides `whole`. Empty
+// unless every operand is such a tensor, a value for each column or a scalar.
+std::optional<LoopProgram> as_matrix(LoopProgram program, const Shape& whole, int64_t columns);
+
+// The program of a loop as it is, but for the numbers of its operands.
+LoopProgram with_value_numbers(const Graph& graph, const Node& node);
+LoopProgram with_value_numbers(LoopProgram program, const Node& node);
 
 // Drops the stores and reductions that `keeps` refuses, and what only they needed.
 LoopProgram sliced(LoopProgram program, const std::function<bool(ValueId)>& keeps);

@@ -11,11 +11,12 @@ namespace tandem {
 namespace {
 
 bool runs_kernels(Command command) {
-  return command != Command::kCompile && command != Command::kPlan;
+  return command != Command::kCompile && command != Command::kPlan && command != Command::kMaxBatch;
 }
 
 bool runs_model(Command command) {
-  return command != Command::kDoctor && command != Command::kProfile && command != Command::kDiff;
+  return command != Command::kDoctor && command != Command::kProfile && command != Command::kDiff &&
+         command != Command::kFit;
 }
 
 void add_flags(CLI::App& app, Command command, Arguments& arguments, ModeFlags& mode) {
@@ -26,6 +27,8 @@ void add_flags(CLI::App& app, Command command, Arguments& arguments, ModeFlags& 
   if (command == Command::kDoctor) return add_threads_flag(own);
   if (command == Command::kProfile) return add_profile_flags(own, arguments.analysis);
   if (command == Command::kDiff) return add_diff_flags(own, arguments.analysis);
+  if (command == Command::kFit) return add_fit_flags(own, arguments.capacity, &arguments.output);
+  if (command == Command::kMaxBatch) add_max_batch_flags(own, arguments.capacity);
   if (command == Command::kMassif)
     own.path("-o,--output", "For ms_print (massif.out.PID)", &arguments.output);
   const auto set_modes = [&](const std::string& list) { arguments.modes = parse_modes(list); };
@@ -49,7 +52,9 @@ void add_flags(CLI::App& app, Command command, Arguments& arguments, ModeFlags& 
   }
   if (!runs_kernels(command)) {
     own.text("--target", "NAME", "A device, or an absent GPU: cuda:sm_80, cuda:sm_89, cuda:sm_90",
-             [&](const std::string& name) { mode.device = name; });
+             [&mode, record](const std::string& name) {
+               record->push_back("--device=" + (mode.device = name));
+             });
   }
 
   add_model_flags({app, "MODEL AND DATA", record}, options);
@@ -57,10 +62,12 @@ void add_flags(CLI::App& app, Command command, Arguments& arguments, ModeFlags& 
     add_mode_flags({app, "MODE", record}, mode, options);
   }
   add_device_flags({app, "DEVICE", record}, mode, options);
+  if (command != Command::kSweep) add_method_flag({app, "MEMORY", record}, options);
+  add_memory_flags({app, "MEMORY", record}, options);
   add_learning_flags({app, "LEARNING", record}, options);
   // The others look at one step. They accept these, so that a training line can be reused.
-  const bool runs_steps =
-      command == Command::kTrain || command == Command::kSweep || command == Command::kMassif;
+  const bool runs_steps = command == Command::kTrain || command == Command::kSweep ||
+                          command == Command::kMassif || command == Command::kMaxBatch;
   add_length_flags({app, runs_steps ? "LENGTH" : "", &arguments.length_flags}, options);
   if (command != Command::kTrain) return;
   add_joining_flags({app, "DEVICE"}, mode.ranks);
@@ -72,9 +79,9 @@ struct CommandInfo {
   const char* name;
   const char* help;
 };
-constexpr std::array<CommandInfo, 10> kCommands{{
+constexpr std::array<CommandInfo, 12> kCommands{{
     {Command::kTrain, "train", "Train a model or time it; the command when only flags are given"},
-    {Command::kSweep, "sweep", "Compare modes, batch sizes and numbers of ranks"},
+    {Command::kSweep, "sweep", "Compare modes, memory methods, batch sizes and numbers of ranks"},
     {Command::kProfile, "profile", "Show where a step's time and memory go"},
     {Command::kDiff, "diff",
      "Explain the gap between two profiles, or judge that between two reports"},
@@ -83,6 +90,8 @@ constexpr std::array<CommandInfo, 10> kCommands{{
     {Command::kVerify, "verify", "Check that two modes train alike"},
     {Command::kCompile, "compile", "Compile a step without running it, also for an absent GPU"},
     {Command::kPlan, "plan", "Work out a step's memory without allocating it"},
+    {Command::kMaxBatch, "max-batch", "Find the largest batch that fits, and its throughput"},
+    {Command::kFit, "fit", "Fit memory and time to the batch size, and say which method pays"},
     {Command::kDoctor, "doctor", "List the devices and libraries, and measure their limits"},
 }};
 

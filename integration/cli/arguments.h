@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "integration/cli/analysis_flags.h"
+#include "integration/cli/capacity_flags.h"
 #include "integration/harness/sweep.h"
 #include "integration/ranks/placement.h"
 #include "integration/training/options.h"
@@ -18,6 +19,8 @@ enum class Command : uint8_t {
   kVerify,
   kCompile,
   kPlan,
+  kMaxBatch,
+  kFit,
   kDoctor,
   kProfile,
   kDiff,
@@ -34,6 +37,7 @@ struct Arguments {
   std::filesystem::path output;
   AnalysisOptions analysis;
   SweepOptions sweep;
+  CapacityOptions capacity;
   // Set if this process is one of several ranks.
   std::optional<Placement> placement;
   // As typed, with the program's name.

@@ -14,6 +14,8 @@ ExitCode run_tune(const Arguments& arguments);
 ExitCode run_verify(const Arguments& arguments);
 ExitCode run_compile(const Arguments& arguments);
 ExitCode run_plan(const Arguments& arguments);
+ExitCode run_max_batch(const Arguments& arguments);
+ExitCode run_fit(const Arguments& arguments);
 ExitCode run_doctor(const Arguments& arguments);
 ExitCode run_profile(const Arguments& arguments);
 ExitCode run_diff(const Arguments& arguments);

@@ -2,6 +2,7 @@
 #include <fmt/ranges.h>
 
 #include "integration/cli/commands.h"
+#include "integration/cli/figures.h"
 #include "integration/cli/json_output.h"
 #include "integration/cli/progress_display.h"
 #include "integration/training/learner.h"
@@ -17,6 +18,9 @@ struct PreparedStep {
   std::map<std::string, int64_t> families;
   // For the whole step. Unknown for an absent device.
   std::optional<int64_t> room;
+
+  bool fits_swap() const { return stats.savings.swapped_bytes <= stats.swap_capacity; }
+  bool fits() const { return stats.planned_bytes <= room.value() && fits_swap(); }
 };
 
 PreparedStep prepare_step(const TrainOptions& options, bool is_dry_run) {
@@ -53,9 +57,12 @@ Json encode(const PreparedStep& step) {
           {"saved_activation_bytes", stats.saved_activation_bytes},
           {"arena_bytes", stats.arena_bytes},
           {"arena_lower_bound_bytes", stats.arena_lower_bound},
+          {"recomputed_flops", stats.savings.recomputed_flops},
+          {"quantized_values", stats.savings.quantized_values},
+          {"swapped_bytes", stats.savings.swapped_bytes},
           {"weight_and_state_bytes", stats.capture_bytes},
           {"available_bytes", step.room ? Json(*step.room) : Json()},
-          {"fits", step.room ? Json(stats.planned_bytes <= *step.room) : Json()},
+          {"fits", step.room ? Json(step.fits()) : Json()},
           {"untimed_convolutions", stats.untimed_problems}};
 }
 
@@ -72,10 +79,15 @@ void print_memory(const PreparedStep& step) {
                                     format_bytes(stats.arena_lower_bound)));
   }
   print_line("Saved activations", format_bytes(stats.saved_activation_bytes));
+  if (const std::string savings = describe_savings(stats.savings); !savings.empty())
+    print_line("Saving", savings);
   if (step.room) {
-    print_line("Fits",
-               fmt::format("{}: {} is available", stats.planned_bytes <= *step.room ? "yes" : "no",
-                           format_bytes(*step.room)));
+    print_line(
+        "Fits",
+        fmt::format("{}: {} is available{}", step.fits() ? "yes" : "no", format_bytes(*step.room),
+                    step.fits_swap()
+                        ? ""
+                        : fmt::format(", and {} to swap to", format_bytes(stats.swap_capacity))));
   }
   if (stats.untimed_problems > 0) {
     fmt::print("{} convolutions have not been timed, and fast-run may choose other workspaces.\n",

@@ -7,6 +7,9 @@
 #include <cstdint>
 #include <string>
 
+#include "graph/saving/estimate.h"
+#include "runtime/types.h"
+
 namespace tandem {
 
 // At least three significant digits, with no exponent. A figure that is missing is a dash.
@@ -21,6 +24,21 @@ inline std::string milliseconds(double seconds) { return figure(1000 * seconds);
 
 inline std::string percent(double share) {
   return std::isfinite(share) ? fmt::format("{:.1f}%", 100 * share) : "-";
+}
+
+// Empty if no method did anything.
+inline std::string describe_savings(const Savings& savings) {
+  std::vector<std::string> parts;
+  if (savings.recomputed_kernels > 0) {
+    parts.push_back(fmt::format("{} kernels recomputed ({} GFLOP)", savings.recomputed_kernels,
+                                figure(1e-9 * static_cast<double>(savings.recomputed_flops))));
+  }
+  if (savings.quantized_values > 0) {
+    parts.push_back(fmt::format("{} million values quantised",
+                                figure(1e-6 * static_cast<double>(savings.quantized_values))));
+  }
+  if (savings.swapped_bytes > 0) parts.push_back(format_bytes(savings.swapped_bytes) + " swapped");
+  return fmt::to_string(fmt::join(parts, ", "));
 }
 
 inline int64_t mebibytes(int64_t bytes) { return (bytes + (1 << 19)) >> 20; }

@@ -57,6 +57,10 @@ ExitCode run(const Arguments& arguments) {
       return run_compile(arguments);
     case Command::kPlan:
       return run_plan(arguments);
+    case Command::kMaxBatch:
+      return run_max_batch(arguments);
+    case Command::kFit:
+      return run_fit(arguments);
     case Command::kDoctor:
       return run_doctor(arguments);
     case Command::kProfile:

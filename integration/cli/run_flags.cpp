@@ -2,6 +2,9 @@
 
 #include <limits>
 
+#include "integration/training/memory_flags.h"
+#include "ops/codes/coding.h"
+
 namespace tandem {
 namespace {
 
@@ -73,6 +76,15 @@ void add_sweep_flags(const FlagGroup& flags, SweepOptions& sweep) {
              [&](const std::string& list) { sweep.batch_sizes = parse_counts(list, kMaxCount); });
   flags.text("-n,--ngpus,--num-gpu", "N,...", "Numbers of ranks (1)",
              [&](const std::string& list) { sweep.rank_counts = parse_counts(list, kMostRanks); });
+  flags.text("--memory", "A,B,...", "Methods of saving memory, as train takes them (exact)",
+             [&](const std::string& list) {
+               sweep.methods.clear();
+               for (const std::string_view names : split_list(list)) {
+                 const std::string method = method_names(with_methods({}, names));
+                 if (std::ranges::count(sweep.methods, method) == 0)
+                   sweep.methods.push_back(method);
+               }
+             });
   flags.integer("--repeats", "Timed runs of each cell (3)", &sweep.repeats, 1, 1000);
   flags.integer("-w,--warmup", "Epochs of each run to leave out (0)", &sweep.warm_up_epochs, 0);
   flags.text("--cell-timeout", "TIME", "For one run (1h)",
@@ -119,6 +131,31 @@ void add_mode_flags(const FlagGroup& flags, ModeFlags& mode, TrainOptions& optio
   flags.boolean("--conv-fastrun", "Time the convolution algorithms (no)", &mode.fast_run);
   flags.path("--dump-ir", "A folder for the graph after each pass, the MLIR and the PTX",
              &options.compile.dump_ir);
+}
+
+void add_method_flag(const FlagGroup& flags, TrainOptions& options) {
+  MemoryOptions& memory = options.compile.memory;
+  flags.text("--memory", "NAME",
+             "exact, or recompute, quantize and swap, alone or joined by + (exact)",
+             [&](const std::string& names) { memory = with_methods(memory, names); });
+}
+
+void add_memory_flags(const FlagGroup& flags, TrainOptions& options) {
+  MemoryOptions& memory = options.compile.memory;
+  flags.text("--memory-budget", "SIZE",
+             "Most memory for tensors: use only as much of the methods as that takes (none)",
+             [&](const std::string& size) { memory.budget = parse_size(size); });
+  flags.path("--swap-dir", "Where a CPU swaps to ($TMPDIR, else /var/tmp)", &memory.swap_dir);
+  flags.text("--cabits", "X", "Mean bits for a quantised value (2)", [&](const std::string& bits) {
+    memory.mean_bits = parse_number(bits, 1, Coding::kMostBits);
+  });
+  flags.integer("--ibits", "Most bits for any value (8)", &memory.most_bits, 1, Coding::kMostBits);
+  flags.text("--calg", "NAME",
+             "Who gets more bits: pg nobody, ps some samples, pl some layers too (pl)",
+             [&](const std::string& name) {
+               memory.allocation = static_cast<BitAllocation>(
+                   parse_choice(name, {kAllocationNames.begin(), kAllocationNames.end()}));
+             });
 }
 
 void add_file_flags(const FlagGroup& flags, TrainOptions& options) {

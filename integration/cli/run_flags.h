@@ -31,6 +31,9 @@ void add_joining_flags(const FlagGroup& flags, RankFlags& ranks);
 void add_sweep_flags(const FlagGroup& flags, SweepOptions& sweep);
 void add_length_flags(const FlagGroup& flags, TrainOptions& options);
 void add_mode_flags(const FlagGroup& flags, ModeFlags& mode, TrainOptions& options);
+// The methods themselves, where a sweep takes a list.
+void add_method_flag(const FlagGroup& flags, TrainOptions& options);
+void add_memory_flags(const FlagGroup& flags, TrainOptions& options);
 void add_file_flags(const FlagGroup& flags, TrainOptions& options);
 
 CompileOptions resolve_mode(const ModeFlags& flags, const CompileOptions& rest);

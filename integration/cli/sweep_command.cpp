@@ -8,6 +8,7 @@
 #include "integration/cli/sweep_tables.h"
 #include "integration/harness/cell_runner.h"
 #include "integration/harness/sweep_views.h"
+#include "integration/training/memory_flags.h"
 #include "profiler/files/profile_file.h"
 #include "runtime/cuda/gpu.h"
 #include "runtime/files.h"
@@ -37,6 +38,8 @@ Sweep plan_sweep(const Arguments& arguments) {
     sweep.length_flags.emplace_back("--epochs=1");
     first.epochs = 1;
   }
+  for (const std::string& method : own.methods)
+    first.compile.memory.swap |= with_methods({}, method).swap;
   check_options(first);
   return sweep;
 }
@@ -45,7 +48,7 @@ bool says_what_to_run(const Arguments& arguments) {
   const SweepOptions& own = arguments.sweep;
   return !arguments.workload_flags.empty() || !arguments.length_flags.empty() ||
          !own.modes.empty() || !own.batch_sizes.empty() || !own.rank_counts.empty() ||
-         own.repeats || own.warm_up_epochs || own.runs_suite;
+         !own.methods.empty() || own.repeats || own.warm_up_epochs || own.runs_suite;
 }
 
 Sweep open_sweep(Sweep planned, const Arguments& arguments, const SweepFolder& folder) {
@@ -70,6 +73,8 @@ Sweep open_sweep(Sweep planned, const Arguments& arguments, const SweepFolder& f
 
 // Empty if the cell can run here.
 std::string reason_to_skip(const Sweep& sweep, const Cell& cell) {
+  if (const Cell* misfit = sweep.smaller_misfit(cell))
+    return fmt::format("batch {} did not fit", misfit->batch_size);
   const auto device = std::ranges::find_if(
       sweep.flags, [](const std::string& flag) { return flag.starts_with("--device="); });
   const bool is_for_cpu =

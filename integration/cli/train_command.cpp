@@ -3,6 +3,7 @@
 #include "integration/cli/commands.h"
 #include "integration/cli/figures.h"
 #include "integration/cli/progress_display.h"
+#include "integration/training/memory_flags.h"
 #include "integration/training/notice.h"
 #include "integration/training/profile_output.h"
 #include "integration/training/report.h"
@@ -121,6 +122,10 @@ void print_summary(std::FILE* stream, const TrainOptions& options, const RunResu
                               format_bytes(result.stats.planned_bytes),
                               format_bytes(result.peak_resident_bytes)));
 
+  if (const std::string asked = describe_memory(options.compile.memory); !asked.empty()) {
+    const std::string done = describe_savings(result.stats.savings);
+    print("Saving", fmt::format("{}: {}", asked, done.empty() ? "no method was used" : done));
+  }
   // Scripts search for these two lines.
   print_line(stream, is_gpu(options.device) ? fmt::format("Finish with GPU Usage {}MiB",
                                                           mebibytes(result.peak_reserved_bytes))

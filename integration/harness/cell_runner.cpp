@@ -103,8 +103,15 @@ Measurement run_cell(const Sweep& sweep, const Cell& cell, const SweepFolder& fo
   } else {
     words.insert(words.end(), sweep.length_flags.begin(), sweep.length_flags.end());
   }
-  const fs::path report = folder.path() / SweepFolder::file_of_run(cell, cell.runs.size(), "json");
-  const fs::path log = folder.path() / SweepFolder::file_of_run(cell, cell.runs.size(), "log");
+  const auto file = [&](std::string_view extension) {
+    return folder.path() / SweepFolder::file_of_run(cell, cell.runs.size(), extension);
+  };
+  return run_training(std::move(words), {file("json"), file("log"), sweep.warm_up_epochs,
+                                         timeout_seconds, meanwhile});
+}
+
+Measurement run_training(std::vector<std::string> words, const RunOptions& options) {
+  const auto& [report, log, warm_up_epochs, timeout_seconds, meanwhile] = options;
 
   const int64_t kills_before = kills_for_memory();
   const Stopwatch clock;
@@ -115,7 +122,7 @@ Measurement run_cell(const Sweep& sweep, const Cell& cell, const SweepFolder& fo
   child.kill();
   if (interrupt_requested() || (end && end->exit_code == kInterrupted)) throw Interrupted();
   Measurement result =
-      end ? judge(*end, kills_for_memory() > kills_before, report, log, sweep.warm_up_epochs)
+      end ? judge(*end, kills_for_memory() > kills_before, report, log, warm_up_epochs)
           : Measurement{"timeout",
                         fmt::format("it ran for over {:g} s (--cell-timeout)", timeout_seconds)};
   result.seconds = clock.seconds();

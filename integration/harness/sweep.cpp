@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "integration/training/memory_flags.h"
 #include "integration/training/options.h"
 #include "runtime/error.h"
 
@@ -13,8 +14,9 @@ namespace {
 constexpr size_t kMostCells = 10000;
 
 std::vector<Cell> suite_cells(const SweepOptions& options) {
-  if (!options.modes.empty() || !options.rank_counts.empty() || options.batch_sizes.size() > 1) {
-    fail("--suite has its own modes and ranks, and takes one batch size");
+  if (!options.modes.empty() || !options.rank_counts.empty() || !options.methods.empty() ||
+      options.batch_sizes.size() > 1) {
+    fail("--suite has its own modes and ranks, saves no memory, and takes one batch size");
   }
   const int64_t batch =
       options.batch_sizes.empty() ? TrainOptions().batch_size : options.batch_sizes[0];
@@ -33,6 +35,20 @@ std::vector<Cell> suite_cells(const SweepOptions& options) {
 }  // namespace
 
 std::string Cell::name() const { return fmt::format("{}-b{}-n{}", label, batch_size, ranks); }
+
+std::string Cell::method() const {
+  const size_t mark = label.find('+');
+  return mark == std::string::npos ? "" : label.substr(mark + 1);
+}
+
+const Cell* Sweep::smaller_misfit(const Cell& cell) const {
+  const auto found = std::ranges::find_if(cells, [&](const Cell& other) {
+    return other.label == cell.label && other.ranks == cell.ranks &&
+           other.batch_size < cell.batch_size && other.has_failed() &&
+           other.runs.back().status == "oom";
+  });
+  return found == cells.end() ? nullptr : &*found;
+}
 
 Cell* Sweep::next_cell() {
   for (size_t round = 0; round <= repeats; ++round) {
@@ -78,12 +94,21 @@ std::vector<Cell> make_cells(const SweepOptions& options) {
     for (const int64_t batch : or_else(options.batch_sizes, {TrainOptions().batch_size})) {
       for (auto mode = modes.begin(); mode != modes.end(); ++mode) {
         const auto before = std::count(modes.begin(), mode, *mode);
-        cells.push_back(
-            {before == 0 ? *mode : fmt::format("{}-{}", *mode, before + 1), *mode, batch, ranks});
+        const std::string label = before == 0 ? *mode : fmt::format("{}-{}", *mode, before + 1);
+        for (const std::string& method : or_else(options.methods, {std::string(kExact)})) {
+          if (method == kExact) {
+            cells.push_back({label, *mode, batch, ranks});
+          } else if (!with_mode({}, *mode).eager) {
+            cells.push_back(
+                {fmt::format("{}+{}", label, method), *mode, batch, ranks, {"--memory=" + method}});
+          }
+        }
         if (cells.size() > kMostCells) fail("a sweep has at most {} cells", kMostCells);
       }
     }
   }
+  if (cells.empty())
+    fail("--memory works on a graph, and eager mode builds none: add another mode");
   return cells;
 }
 

@@ -10,6 +10,8 @@ namespace tandem {
 
 struct SweepOptions {
   std::vector<std::string> modes;
+  // Of saving memory, such as "exact" or "recompute+swap".
+  std::vector<std::string> methods;
   std::vector<int64_t> batch_sizes;
   std::vector<int64_t> rank_counts;
   std::optional<int64_t> repeats;
@@ -47,7 +49,7 @@ struct Measurement {
 };
 
 struct Cell {
-  // Such as "jit", or "jit-2" for the same mode again.
+  // Such as "jit", "jit-2" for the same mode again, or "jit+swap".
   std::string label;
   std::string mode;
   int64_t batch_size = 0;
@@ -57,6 +59,8 @@ struct Cell {
   // with the first that is not "ok".
   std::vector<Measurement> runs;
 
+  // Of saving memory. Empty for exact.
+  std::string method() const;
   // For its files.
   std::string name() const;
   bool has_failed() const { return !runs.empty() && !runs.back().is_ok(); }
@@ -78,6 +82,8 @@ struct Sweep {
   // The cells take turns, so that drift in the machine strikes all alike, and each round starts one
   // cell further on. Null when all are done.
   Cell* next_cell();
+  // A smaller batch of the cell's series that ran out of memory. Null if there is none.
+  const Cell* smaller_misfit(const Cell& cell) const;
   // From the runs so far. NaN before the first.
   double seconds_left() const;
   // All that a resumed sweep must repeat.

@@ -8,6 +8,7 @@
   ];
   const DASHES = ["solid", "dash", "dot", "dashdot"];
   const distinct = (key) => [...new Set(DATA.cells.map((cell) => cell[key]))];
+  for (const cell of DATA.cells) if (cell.algorithm) cell.mode += `+${cell.algorithm}`;
   const known = (value) => value ?? Number.NaN;
 
   // One line for each mode and each value of `other`.

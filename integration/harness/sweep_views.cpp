@@ -34,12 +34,18 @@ Json encode(const MetricResult& metric) {
 Json encode(const Sweep& sweep, const CellResult& result) {
   const Cell& cell = *result.cell;
   const Measurement& last = result.last();
-  Json row{{"format_version", kVersion}, {"network", sweep.model},
-           {"algorithm", nullptr},       {"mode", cell.label},
-           {"ngpus", cell.ranks},        {"batch_size", cell.batch_size},
-           {"status", last.status},      {"ips", -1},
-           {"batch_time", nullptr},      {"peak", nullptr},
-           {"activation", nullptr},      {"metrics", Json::object()}};
+  Json row{{"format_version", kVersion},
+           {"network", sweep.model},
+           {"algorithm", cell.method().empty() ? Json() : Json(cell.method())},
+           {"mode", cell.label.substr(0, cell.label.find('+'))},
+           {"ngpus", cell.ranks},
+           {"batch_size", cell.batch_size},
+           {"status", last.status},
+           {"ips", -1},
+           {"batch_time", nullptr},
+           {"peak", nullptr},
+           {"activation", nullptr},
+           {"metrics", Json::object()}};
   if (last.status != "skipped")
     row["log"] = SweepFolder::file_of_run(cell, cell.runs.size() - 1, "log").string();
   if (cell.runs[0].is_ok()) row["profile"] = SweepFolder::profile_of(cell, "html").string();

@@ -95,7 +95,8 @@ void write_checkpoint(const std::filesystem::path& path, const RunRecord& record
   const Json json{{"recipe", record.recipe},
                   {"execution", record.execution},
                   {"progress", encode(record.progress)},
-                  {"algorithms", record.algorithms}};
+                  {"algorithms", record.algorithms},
+                  {"quantizers", record.quantizers}};
   file.write(path, {{kVersionKey, std::string(kVersion)},
                     {kRecordKey, json.dump(-1, ' ', false, Json::error_handler_t::replace)}});
 }
@@ -115,7 +116,8 @@ RunRecord read_run_record(const SafetensorsReader& file) {
     return {.recipe = json.at("recipe").get<Settings>(),
             .execution = json.at("execution").get<Settings>(),
             .progress = decode_progress(json.at("progress")),
-            .algorithms = json.at("algorithms").get<AlgorithmChoices>()};
+            .algorithms = json.at("algorithms").get<AlgorithmChoices>(),
+            .quantizers = json.value("quantizers", std::vector<std::string>())};
   } catch (const std::exception& error) {
     fail("the checkpoint {} is damaged ({}): --weights may still read its weights", path,
          error.what());

@@ -19,6 +19,8 @@ struct RunRecord {
   Settings execution;
   Progress progress;
   AlgorithmChoices algorithms;
+  // For each rank. Empty unless the run quantises.
+  std::vector<std::string> quantizers;
 };
 
 // `optimizer` may be null.

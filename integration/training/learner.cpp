@@ -7,10 +7,17 @@
 #include "integration/training/weights.h"
 #include "ops/gradient_buckets.h"
 #include "ops/tensor_impl.h"
+#include "runtime/random.h"
 #include "runtime/scoped_value.h"
 
 namespace tandem {
 namespace {
+
+CompileOptions compile_options(const TrainOptions& options) {
+  CompileOptions compile = options.compile;
+  compile.memory.seed = Random{options.seed, static_cast<uint64_t>(options.rank)}.bits();
+  return compile;
+}
 
 std::vector<TensorType> input_types(Task task, const TensorType& images) {
   if (task == Task::kInference) return {images};
@@ -21,14 +28,15 @@ std::vector<TensorType> input_types(Task task, const TensorType& images) {
 
 Learner::Learner(const TrainOptions& options, const Workload& workload, float branch_weight)
     : options_(options),
+      workload_(workload),
       model_(workload.architecture.build({.classes = workload.classes,
                                           .seed = options.seed,
                                           .device = options.device,
                                           .random_body = !workload.weights,
                                           .update_statistics = options.track_bn_stats,
                                           .branch_weight = branch_weight})),
-      training_(std::bind_front(&Learner::training_step, this), options.compile),
-      inference_(std::bind_front(&Learner::inference_step, this), options.compile) {
+      training_(step_of(Task::kTraining), compile_options(options)),
+      inference_(step_of(Task::kInference), compile_options(options)) {
   for (const NamedTensors& tensors : {model_->parameters(), model_->buffers()}) {
     for (const auto& [name, tensor] : tensors) label_tensor(tensor, {name, Role::kWeights});
   }
@@ -54,12 +62,42 @@ void Learner::on_tuning_progress(const ProgressCallback& callback) {
 
 void Learner::prepare(Task task, const TensorType& images) {
   if (prepared_.contains({task, images.shape()})) return;
+  runner(task).expect_bytes(bytes_beside(images));
   runner(task).prepare(input_types(task, images), options_.device);
   prepared_.emplace(task, images.shape());
 }
 
+StepStats Learner::plan(Task task, const TensorType& images) {
+  StepRunner planner(step_of(task), compile_options(options_));
+  planner.policy().is_dry_run = true;
+  planner.expect_bytes(bytes_beside(images));
+  planner.prepare(input_types(task, images), options_.device);
+  return planner.stats();
+}
+
+Function Learner::step_of(Task task) {
+  return std::bind_front(
+      task == Task::kTraining ? &Learner::training_step : &Learner::inference_step, this);
+}
+
+int64_t Learner::bytes_beside(const TensorType& images) const {
+  // The learning rate, and the losses and quantisers' state of the other steps.
+  constexpr int64_t kSmallTensors = 256 << 10;
+  const bool validates = !options_.only_inference && options_.validate && options_.counts_epochs();
+  const int64_t batch = images.bytes() + images.dim(0) * int64_t{sizeof(int64_t)};
+  // Validation keeps its logits, for a short last batch too. Each task keeps its random batch, and
+  // on a GPU the next batch of data arrives during a step.
+  const int64_t logits =
+      validates ? 2 * images.dim(0) * workload_.classes * int64_t{sizeof(float)} : 0;
+  const int64_t batches = !workload_.dataset        ? int{validates}
+                          : is_gpu(options_.device) ? 1 + int{validates}
+                                                    : 0;
+  return kSmallTensors + logits + batches * batch;
+}
+
 bool Learner::can_train_on(const TensorType& images) {
-  StepRunner only_traced(std::bind_front(&Learner::training_step, this), {.eager = true});
+  StepRunner only_traced(step_of(Task::kTraining), {.eager = true});
+  only_traced.policy().is_dry_run = true;
   try {
     only_traced.prepare(input_types(Task::kTraining, images), options_.device);
     return true;

@@ -31,6 +31,9 @@ class Learner {
 
   // Compiles the step for this type of batch, unless that is done. Throws OutOfMemory.
   void prepare(Task task, const TensorType& images);
+  // The step's sizes, with nothing timed or made. Throws OverBudget.
+  StepStats plan(Task task, const TensorType& images);
+
   // Batch norm cannot train on one value for each channel, which a lone small image comes down to.
   bool can_train_on(const TensorType& images);
 
@@ -48,11 +51,15 @@ class Learner {
   StepRunner& runner(Task task) { return task == Task::kTraining ? training_ : inference_; }
 
  private:
+  Function step_of(Task task);
+  // What a run on such batches holds on the device beside the step that is under way.
+  int64_t bytes_beside(const TensorType& images) const;
   Tensor logits(const Tensor& images, Task task);
   Tensors training_step(TensorSpan inputs);
   Tensors inference_step(TensorSpan inputs);
 
   TrainOptions options_;
+  const Workload& workload_;
   std::unique_ptr<Module> model_;
   std::optional<Sgd> optimizer_;
   std::shared_ptr<Communicator> communicator_;

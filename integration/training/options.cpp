@@ -4,7 +4,9 @@
 
 #include <algorithm>
 
+#include "graph/saving/saver.h"
 #include "integration/models/models.h"
+#include "integration/training/memory_flags.h"
 #include "integration/training/output_paths.h"
 #include "runtime/backend.h"
 #include "runtime/error.h"
@@ -36,6 +38,13 @@ void check_purposes(const TrainOptions& options) {
   if (options.only_inference && !options.validate) {
     fail("--only-inference with --no-val leaves nothing to run: leave one out");
   }
+  const MemoryOptions& memory = options.compile.memory;
+  if (options.compile.eager && method_names(memory) != kExact) {
+    fail("--memory {} works on a graph, and eager mode builds none: choose another mode",
+         method_names(memory));
+  }
+  MemorySaver saver(memory);
+  if (memory.swap || !memory.swap_dir.empty()) saver.swap_space(options.device);
   if (options.compile.eager && !options.compile.dump_ir.empty()) {
     fail("eager mode builds no graph for --dump-ir to write: choose another mode");
   }

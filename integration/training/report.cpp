@@ -4,6 +4,7 @@
 
 #include <array>
 
+#include "integration/training/memory_flags.h"
 #include "integration/version.h"
 #include "runtime/backend.h"
 #include "runtime/error.h"
@@ -51,12 +52,18 @@ Json metrics_of(const TrainOptions& options, const Progress& progress) {
 }
 
 Json config_of(const TrainOptions& options, const RunResult& result) {
+  const MemoryOptions& memory = options.compile.memory;
   return {{"mode", mode_name(options.compile)},
           {"eager", options.compile.eager},
           {"opt_level", options.compile.opt_level},
           {"conv_fastrun", options.compile.fast_run},
           {"deterministic", options.compile.deterministic},
           {"workspace_limit", or_null(options.compile.workspace_limit)},
+          {"memory", method_names(memory)},
+          {"memory_budget", or_null(memory.budget)},
+          {"cabits", memory.mean_bits},
+          {"ibits", memory.most_bits},
+          {"calg", kAllocationNames.at(static_cast<size_t>(memory.allocation))},
           {"device", options.device.name()},
           {"threads", cpu_threads()},
           {"dtype", precision_name(options.dtype)},
@@ -191,6 +198,9 @@ std::string format_report(const TrainOptions& options, const RunResult& result,
                       {"saved_activation_bytes", result.stats.saved_activation_bytes},
                       {"arena_bytes", result.stats.arena_bytes},
                       {"arena_lower_bound_bytes", result.stats.arena_lower_bound},
+                      {"recomputed_flops", result.stats.savings.recomputed_flops},
+                      {"quantized_values", result.stats.savings.quantized_values},
+                      {"swapped_bytes", result.stats.savings.swapped_bytes},
                       {"peak_reserved_bytes", result.peak_reserved_bytes},
                       {"peak_rss_bytes", result.peak_resident_bytes}}}};
   // A path need not be UTF-8.

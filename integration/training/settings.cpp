@@ -1,5 +1,6 @@
 #include "integration/training/settings.h"
 
+#include "integration/training/memory_flags.h"
 #include "integration/version.h"
 #include "runtime/backend.h"
 #include "runtime/error.h"
@@ -50,16 +51,22 @@ Settings lengths_of(const TrainOptions& options, const RunPlan& plan, int64_t st
 
 Settings execution_of(const TrainOptions& options) {
   const CompileOptions& compile = options.compile;
-  return {{"--eager", yes_no(compile.eager)},
-          {"--opt-level", fmt::to_string(compile.opt_level)},
-          {"--conv-fastrun", yes_no(compile.fast_run)},
-          {"--deterministic", yes_no(compile.deterministic)},
-          {"--workspace-limit",
-           compile.workspace_limit ? fmt::to_string(*compile.workspace_limit) : "unset"},
-          {"--tf32", yes_no(uses_tf32(options))},
-          {"--threads", fmt::to_string(cpu_threads())},
-          {"--device", options.device.name()},
-          {"the hardware", options.device.backend().hardware()}};
+  return {
+      {"--eager", yes_no(compile.eager)},
+      {"--opt-level", fmt::to_string(compile.opt_level)},
+      {"--conv-fastrun", yes_no(compile.fast_run)},
+      {"--deterministic", yes_no(compile.deterministic)},
+      {"--workspace-limit",
+       compile.workspace_limit ? fmt::to_string(*compile.workspace_limit) : "unset"},
+      {"--tf32", yes_no(uses_tf32(options))},
+      {"--memory", method_names(compile.memory)},
+      {"--memory-budget", compile.memory.budget ? fmt::to_string(*compile.memory.budget) : "unset"},
+      {"--cabits", fmt::to_string(compile.memory.mean_bits)},
+      {"--ibits", fmt::to_string(compile.memory.most_bits)},
+      {"--calg", std::string(kAllocationNames.at(static_cast<size_t>(compile.memory.allocation)))},
+      {"--threads", fmt::to_string(cpu_threads())},
+      {"--device", options.device.name()},
+      {"the hardware", options.device.backend().hardware()}};
 }
 
 Settings shared_settings_of(const TrainOptions& options, const Workload& workload,
@@ -68,7 +75,8 @@ Settings shared_settings_of(const TrainOptions& options, const Workload& workloa
   as_if_training.only_inference = false;
   Settings settings = recipe_of(as_if_training, workload);
   settings.merge(execution_of(options));
-  for (const char* own : {"--threads", "--device", "the hardware"}) settings.erase(own);
+  for (const char* own : {"--threads", "--device", "the hardware", "--memory-budget"})
+    settings.erase(own);
   const auto or_unset = [](const std::optional<int64_t>& count) {
     return count ? fmt::to_string(*count) : "unset";
   };

@@ -59,6 +59,9 @@ class Run {
     if (!options.resume.empty() && learner_.optimizer() != nullptr) {
       load_optimizer(*workload_.weights, *learner_.optimizer());
     }
+    if (team.rank() < record_.quantizers.size()) {
+      learner_.runner(Task::kTraining).restore_quantizers(record_.quantizers[team.rank()]);
+    }
     // The mapped file would otherwise count as the run's memory.
     workload_.weights.reset();
     make_plan();
@@ -79,6 +82,7 @@ class Run {
       write_outputs();
     } catch (const Interrupted&) {
       result_.outcome = Outcome::kInterrupted;
+      if (team_.size() == 1) note_quantizers();
       if (!in_training_step_) write_checkpoint_if_asked();
     } catch (const Diverged&) {
       result_.outcome = Outcome::kDiverged;
@@ -167,6 +171,12 @@ class Run {
     }
   }
 
+  void note_quantizers() {
+    if (options_.compile.memory.quantize) {
+      record_.quantizers = team_.exchange(learner_.runner(Task::kTraining).quantizer_state());
+    }
+  }
+
   // Each rank alone has found room, in the same free memory.
   void require_room_for_neighbours() const {
     const int ranks = team_.ranks_on_this_machine();
@@ -237,7 +247,10 @@ class Run {
     labels_.clear();
     while (share_done(pass, step) < 1) {
       // The ranks stop after the same step.
-      if (team_.size() > 1 ? is_team_interrupted_ : interrupt_requested()) throw Interrupted();
+      if (team_.size() > 1 ? is_team_interrupted_ : interrupt_requested()) {
+        note_quantizers();
+        throw Interrupted();
+      }
       const double loss = take_step(pass, step);
       ++step;
       if (trains && !std::isfinite(loss)) throw Diverged();
@@ -247,6 +260,7 @@ class Run {
                          fmt::format("step {}{}, loss {:.4f}", step - pass.first_step, of_all,
                                      pass.totals.loss()));
     }
+    note_quantizers();
     // Each rank has kept running statistics of its own images.
     if (trains) return team_.share(learner_.model().buffers());
     if (pass.totals.images == 0)

@@ -135,6 +135,12 @@ Expr operator%(Expr a, Expr b) { return make<arith::RemUIOp>(a, a.value(), b.val
 Expr operator&(Expr a, Expr b) { return make<arith::AndIOp>(a, a.value(), b.value()); }
 Expr operator|(Expr a, Expr b) { return make<arith::OrIOp>(a, a.value(), b.value()); }
 
+Expr operator^(Expr a, Expr b) { return make<arith::XOrIOp>(a, a.value(), b.value()); }
+Expr operator<<(Expr a, Expr b) { return make<arith::ShLIOp>(a, a.value(), b.value()); }
+Expr operator>>(Expr a, int bits) {
+  return make<arith::ShRUIOp>(a, a.value(), a.constant(bits).value());
+}
+
 Expr operator<(Expr a, Expr b) {
   return compare(arith::CmpIPredicate::slt, arith::CmpFPredicate::OLT, a, b);
 }
@@ -174,6 +180,20 @@ Expr convert(Expr x, Element to) {
   if (from.isInteger(8)) return cast_lanes<arith::UIToFPOp>(x, wanted);
   if (from.isInteger()) return cast_lanes<arith::SIToFPOp>(x, wanted);
   return widens ? cast_lanes<arith::ExtFOp>(x, wanted) : cast_lanes<arith::TruncFOp>(x, wanted);
+}
+
+Expr bit_cast(Expr x, Element to) {
+  return cast_lanes<arith::BitcastOp>(x, type_of(x.builder(), to));
+}
+
+Expr advance(Expr base, Expr bytes) {
+  const Expr count = make<LLVM::BitcastOp>(bytes, element_type(bytes), bytes.value());
+  return address_of(base, base.builder().getI8Type(), count);
+}
+
+Expr to_index(Expr x, Expr like) {
+  const Expr lane = convert(x, element_type(like).isInteger(64) ? Element::kI64 : Element::kI32);
+  return make<LLVM::BitcastOp>(x, element_type(like), lane.value());
 }
 
 Expr splat(Expr x, int64_t lanes) {

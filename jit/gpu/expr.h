@@ -46,6 +46,10 @@ Expr operator==(Expr a, Expr b);
 Expr operator!=(Expr a, Expr b);
 Expr operator&(Expr a, Expr b);
 Expr operator|(Expr a, Expr b);
+Expr operator^(Expr a, Expr b);
+// Zeros come in.
+Expr operator<<(Expr a, Expr b);
+Expr operator>>(Expr a, int bits);
 inline Expr operator+(Expr a, int64_t b) { return a + a.constant(static_cast<double>(b)); }
 inline Expr operator-(Expr a, int64_t b) { return a - a.constant(static_cast<double>(b)); }
 inline Expr operator*(Expr a, int64_t b) { return a * a.constant(static_cast<double>(b)); }
@@ -63,6 +67,8 @@ Expr call(ScalarFn fn, Expr a, Expr b, Expr c);
 
 // One side is f32, or both are integers, or an integer becomes an f64.
 Expr convert(Expr x, Element to);
+// The same bits, as another element of the same size.
+Expr bit_cast(Expr x, Element to);
 // From an index or from one lane.
 Expr splat(Expr x, int64_t lanes);
 Expr lane_of(Expr x, int64_t lane);
@@ -74,5 +80,9 @@ Expr pack_bits(Expr truths);
 // Offsets count elements. The address must be a multiple of the vector's size, or of 16 bytes.
 Expr load(Expr base, Element element, Expr offset, int64_t lanes);
 void store(Expr data, Expr base, Expr offset);
+// The address so many bytes on, which is an index or one integer lane.
+Expr advance(Expr base, Expr bytes);
+// From one integer lane, which must not be negative, to an index like `like`.
+Expr to_index(Expr x, Expr like);
 
 }  // namespace tandem::jit::gpu

@@ -8,10 +8,12 @@
 #include "jit/gpu/loop_code.h"
 #include "jit/gpu/pool_code.h"
 #include "jit/gpu/ptx.h"
+#include "jit/gpu/quantize_code.h"
 #include "jit/host_code.h"
 #include "jit/once_map.h"
 #include "ops/defs/conv.h"
 #include "ops/defs/pool.h"
+#include "ops/defs/quantize.h"
 #include "ops/defs/shape.h"
 #include "ops/kernels/generated.h"
 #include "runtime/cuda/gpu.h"
@@ -115,17 +117,19 @@ void list(const Problem& problem, const Offer& offer) {
 
 bool is_generated(const Op& op) {
   return is_loop_or_batch(op) ||
-         is_one_of<Pool, PoolGrad, FitChannels, Conv, ConvGradInput, ConvGradWeight>(op);
+         is_one_of<Pool, PoolGrad, FitChannels, Quantize, Conv, ConvGradInput, ConvGradWeight>(op);
 }
 
 Launches generate(const Problem& problem, const Target& target) {
   if (is_loop_or_batch(problem.op)) return loop_launches(problem, target);
   if (is_one_of<Pool, PoolGrad>(problem.op)) return {pool_launch(problem, target)};
+  if (is_one_of<Quantize>(problem.op)) return quantize_launches(problem, target);
   if (is_one_of<FitChannels>(problem.op)) return {fit_channels_launch(problem, target)};
   return {conv_launch(problem, target)};
 }
 
 int64_t workspace_bytes(const Problem& problem, const Target& target) {
+  if (is_one_of<Quantize>(problem.op)) return quantize_workspace_bytes(problem);
   return is_loop_or_batch(problem.op) ? loop_workspace_bytes(problem, target) : 0;
 }
 

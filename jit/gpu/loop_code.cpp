@@ -6,6 +6,7 @@
 //   merge the totals
 #include "jit/gpu/loop_code.h"
 
+#include "jit/gpu/coded_matrix.h"
 #include "jit/gpu/reduction.h"
 #include "ops/defs/fused.h"
 
@@ -51,6 +52,7 @@ class LoopEmitter {
     const NestedAccess& access;
     Expr base;
     Expr kept_offset;
+    std::optional<CodedMatrix> matrix;
   };
 
   // The axes of one index, with the vectors of columns as the innermost if they belong to it.
@@ -68,7 +70,9 @@ class LoopEmitter {
     const Exprs kept = indices_of(place_.kept, nest_.groups, keeps);
     const auto cursor = [&](const NestedAccess& access, Expr base) {
       const int64_t step = access.column_stride * schedule_.lanes;
-      return Cursor{access, base, offsets_(kept, with_columns(access.group_strides, keeps, step))};
+      Cursor made{access, base, offsets_(kept, with_columns(access.group_strides, keeps, step))};
+      if (access.coding) made.matrix.emplace(b_, *access.coding, base);
+      return made;
     };
     for (const NestedAccess& access : nest_.loads) {
       loads_.push_back(cursor(access, b_.input(operands_.first_input + access.operand)));
@@ -167,6 +171,7 @@ class LoopEmitter {
   Expr read(const Cursor& from, Expr offset) {
     const Element element = element_of(from.access.dtype);
     const int64_t stride = from.access.column_stride;
+    if (from.matrix) return from.matrix->decode(offset);
     if (from.access.is_packed) return load(from.base, element, offset / 8, 1);
     if (stride <= 1) return load(from.base, element, offset, stride == 0 ? 1 : schedule_.lanes);
     Exprs lanes;

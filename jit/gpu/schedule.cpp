@@ -69,8 +69,10 @@ void choose_lanes(const LoopNest& nest, Schedule& schedule) {
   bool is_packed = false;
   for (const NestedAccess* access : accesses_of(nest)) {
     if (access->column_stride == 1 && size_of(access->dtype) < 4) schedule.lanes = 8;
-    TANDEM_CHECK(!access->is_packed || (access->column_stride == 1 && nest.columns % 8 == 0));
-    is_packed = is_packed || access->is_packed;
+    if (!access->is_packed && !access->coding) continue;
+    TANDEM_CHECK(access->column_stride == 1 && nest.columns % 8 == 0);
+    schedule.lanes = 8;
+    is_packed = true;
   }
   const auto is_too_many = [&] {
     const Footprint footprint(nest, schedule);
@@ -139,7 +141,14 @@ Schedule::Schedule(const LoopNest& nest, const Target& target, bool is_batched)
   const int64_t points = nest.groups.size() * nest.rows.size() * nest.columns;
   const int64_t resident_blocks = target.multiprocessors * kResidentBlocks;
   const int64_t resident_threads = resident_blocks * kThreadsPerBlock;
-  has_wide_indices = points > target.most_narrow_points;
+  // A loop over a sample of its operand reaches further than it has points.
+  const auto reaches_far = [&](const NestedAccess& load) {
+    const int64_t last_row = nest.rows.offset(load.row_strides, nest.rows.size() - 1);
+    return std::max(last_row, load.coding ? load.coding->end_of_header() : 0) >
+           target.most_narrow_points;
+  };
+  has_wide_indices =
+      points > target.most_narrow_points || std::ranges::any_of(nest.loads, reaches_far);
   sums_in_f64 = points <= target.most_points_in_f64;
   choose_lanes(nest, *this);
   unroll = best_unroll(nest, *this);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "ops/cpu/codes/unpacking.h"
 #include "runtime/threads.h"
 
 namespace tandem {
@@ -102,10 +103,12 @@ class TiledLoop final : public Kernel {
 
   void run_tile(const KernelArgs& args, const Place& place, double* partial) const {
     std::array<void*, LoopProgram::kMaxAccesses> pointers{};
+    std::array<int64_t, LoopProgram::kMaxAccesses> first_elements{};
     size_t count = 0;
     const auto add = [&](const void* data, const NestedAccess& access) {
-      pointers.at(count++) = static_cast<std::byte*>(const_cast<void*>(data)) +
-                             bytes_before(access, offset(access, place));
+      const int64_t first = first_elements.at(count) = offset(access, place);
+      pointers.at(count++) =
+          static_cast<std::byte*>(const_cast<void*>(data)) + bytes_before(access, first);
     };
     for (const NestedAccess& load : nest_->loads) add(args.inputs[load.operand], load);
     for (const auto& store : nest_->stores) add(args.outputs[store.access.operand], store.access);
@@ -113,8 +116,8 @@ class TiledLoop final : public Kernel {
       std::fill_n(partial + i * tiling_.lanes, tiling_.lanes, nest_->accumulators[i].identity());
     }
     const int64_t end_row = std::min(place.first_row + tiling_.tile_rows, nest_->rows.size());
-    tile_function_(
-        {pointers.data(), partial, tiling_.lanes, place.first_row, end_row, place.columns});
+    tile_function_({pointers.data(), partial, tiling_.lanes, place.first_row, end_row,
+                    place.columns, first_elements.data()});
   }
 
   void write_results(const KernelArgs& args, const Place& place, const double* partial) const {
@@ -174,7 +177,8 @@ Candidate tiled_loop_candidate(const std::shared_ptr<const LoopNest>& nest, int 
   const Tiling tiling(*nest, threads);
   return {.workspace_bytes = tiling.partials() * tiling.partial_size * int64_t{sizeof(double)},
           .make = [nest, threads, compile = std::move(compile)] {
-            return std::make_unique<TiledLoop>(nest, threads, compile(nest));
+            return std::make_unique<TiledLoop>(
+                nest, threads, compile_with_unpacking(nest, nest->columns, compile));
           }};
 }
 

@@ -14,8 +14,9 @@ inline constexpr int64_t kReductionLanes = 16;
 // Whether generated code takes its columns a vector at a time.
 bool is_vectorised(const LoopNest& nest);
 
-// The bytes before an element. For a packed operand, `offset` is a multiple of 8.
+// How far a tile's pointer moves for an element. For a packed operand, `offset` is a multiple of 8.
 inline int64_t bytes_before(const auto& access, int64_t offset) {
+  if (access.coding) return 0;
   return access.is_packed ? offset / 8 : offset * size_of(access.dtype);
 }
 
@@ -28,6 +29,8 @@ struct Tile {
   int64_t first_row;
   int64_t end_row;
   int64_t columns;
+  // For a coded load, the pointer is to its pool, and this has the number of that first element.
+  const int64_t* first_elements = nullptr;
 };
 
 using TileFunction = std::function<void(const Tile&)>;

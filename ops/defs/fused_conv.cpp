@@ -3,32 +3,6 @@
 #include <algorithm>
 
 namespace tandem {
-namespace {
-
-void check(const LoopProgram& program, const Access& access, TypeSpan types) {
-  if (access.operand == FusedConv::kInner) return;
-  const int64_t last = (program.extents[0] - 1) * access.strides.at(0) +
-                       (program.extents[1] - 1) * access.strides.at(1);
-  if (access.operand >= types.size() || types[access.operand].dtype() != access.dtype ||
-      types[access.operand].elements() * (access.is_packed ? 8 : 1) != last + 1) {
-    fail("fused convolution: operand {} of ({}) does not suit the program", access.operand,
-         fmt::join(types, ", "));
-  }
-}
-
-void check(const LoopProgram& program, TypeSpan in, TypeSpan out) {
-  for (const Access& load : program.loads) check(program, load, in);
-  for (const Store& store : program.stores) check(program, store.access, out);
-  for (const Reduction& reduction : program.reductions) check(program, reduction.access, out);
-}
-
-auto loader_of(int input) {
-  return [input](const LoopProgram& program) {
-    return std::ranges::count(program.loads, input, &Access::operand) > 0;
-  };
-}
-
-}  // namespace
 
 Access image_access(int operand, const TensorType& image) {
   return {operand, image.dtype(), {image.dim(1), 1}};
@@ -65,21 +39,23 @@ std::string_view FusedConv::name() const {
 }
 
 Types FusedConv::infer(TypeSpan in) const {
-  for (const LoopProgram& prologue : prologues) check(prologue, in, outputs);
-  if (epilogue) check(*epilogue, in, outputs);
+  for (const LoopProgram& prologue : prologues) prologue.check_operands(name(), in, outputs);
+  if (epilogue) epilogue->check_operands(name(), in, outputs);
   return outputs;
 }
 
 bool FusedConv::loads(int input) const {
-  return std::ranges::any_of(prologues, loader_of(input)) ||
-         (epilogue && loader_of(input)(*epilogue));
+  const auto loads_it = [input](const LoopProgram& program) {
+    return std::ranges::count(program.loads, input, &Access::operand) > 0;
+  };
+  return std::ranges::any_of(prologues, loads_it) || (epilogue && loads_it(*epilogue));
 }
 
-// Other blocks may still read what a prologue loads.
-bool FusedConv::can_overwrite(int input, int output) const {
-  return epilogue && input != weight && input != bias &&
-         std::ranges::none_of(prologues, loader_of(input)) &&
-         epilogue->can_overwrite(input, output);
+std::vector<LoopProgram*> FusedConv::programs() {
+  std::vector<LoopProgram*> all;
+  for (LoopProgram& prologue : prologues) all.push_back(&prologue);
+  if (epilogue) all.push_back(&*epilogue);
+  return all;
 }
 
 }  // namespace tandem

@@ -12,7 +12,7 @@ namespace tandem {
 // Each program runs over [pixels, channels], and numbers its operands as this op does.
 struct FusedConv {
   // In a program, the operand of the convolution or its result, which need not be in memory.
-  static constexpr int kInner = -1;
+  static constexpr int kInner = kInnerOperand;
   static constexpr int kAbsent = -1;
 
   // The plain op, as it is: every program is a copy.
@@ -51,7 +51,8 @@ struct FusedConv {
   Cost cost(TypeSpan, TypeSpan) const { return conv.cost(conv_inputs, conv.infer(conv_inputs)); }
   // Whether any program loads that input.
   bool loads(int input) const;
-  bool can_overwrite(int input, int output) const;
+  // The prologues, then the epilogue.
+  std::vector<LoopProgram*> programs();
 };
 
 // Puts a weight in the form that one algorithm multiplies by, so that inference does so only once.

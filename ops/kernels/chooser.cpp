@@ -5,6 +5,7 @@
 
 #include "ops/defs/conv.h"
 #include "ops/kernels/measure.h"
+#include "ops/kernels/smaller_batch.h"
 #include "ops/kernels/tuning_cache.h"
 #include "runtime/stopwatch.h"
 
@@ -13,6 +14,13 @@ namespace {
 
 // A smaller lead over the heuristic's choice is noise.
 constexpr double kLeastGain = 1.01;
+constexpr int64_t kLeastWinogradChannels = 32;
+
+// In bf16 a library may have matrix instructions, which gain more than fusion does.
+bool prefers_fusing(const KernelPolicy& policy, const Problem& problem) {
+  return policy.fuses_convolutions && problem.op.traits().is_tuned &&
+         problem.outputs[0].dtype() == DType::kF32;
+}
 
 [[noreturn]] void fail_none_allowed(const Problem& problem, const std::vector<Trial>& trials) {
   if (trials.empty()) fail("{} has no kernel for {}", problem.device.name(), problem.text());
@@ -66,7 +74,6 @@ bool KernelChooser::tunes(const Problem& problem) const {
 
 Candidate KernelChooser::choose(Problem problem, const std::string& layer, int64_t room) {
   problem.tf32 = policy_.tf32 && has_tf32_form(problem);
-  if (policy_.is_dry_run) room = std::numeric_limits<int64_t>::max();
   if (!tunes(problem)) {
     if (policy_.fast_run && problem.op.traits().is_tuned) ++untimed_problems_;
     return first_allowed(problem, room);
@@ -79,10 +86,24 @@ Candidate KernelChooser::choose(Problem problem, const std::string& layer, int64
   return *std::move(choice);
 }
 
+void KernelChooser::list(const Problem& problem, const Offer& offer) const {
+  std::vector<Candidate> fusing =
+      prefers_fusing(policy_, problem) ? table_.list_fusing(problem) : std::vector<Candidate>();
+  // Winograd's, which follow the direct algorithm, gain little on a few channels.
+  if (fusing.size() > 1 && problem.inputs[0].dim(1) >= kLeastWinogradChannels)
+    std::swap(fusing[0], fusing[1]);
+  const auto is_allowed = [&](const Candidate& candidate) {
+    return objection(candidate.workspace_bytes, candidate.deterministic, candidate.workspace_bytes)
+        .empty();
+  };
+  const bool insists = policy_.insists_on_fusing && std::ranges::any_of(fusing, is_allowed);
+  if (std::ranges::all_of(fusing, offer) && !insists) table_.list(problem, offer);
+}
+
 Candidate KernelChooser::first_allowed(const Problem& problem, int64_t room) const {
   std::optional<Candidate> choice;
   std::vector<Trial> refused;
-  table_.list(problem, [&](Candidate candidate) {
+  list(problem, [&](Candidate candidate) {
     Trial trial = untried(candidate);
     trial.rejection = objection(trial.workspace_bytes, trial.deterministic, room);
     if (trial.rejection.empty()) choice = std::move(candidate);
@@ -104,65 +125,97 @@ std::optional<Candidate> KernelChooser::chosen_before(const Problem& problem, in
   return std::nullopt;
 }
 
-Candidate KernelChooser::fastest(const Problem& problem, const std::string& layer, int64_t room) {
-  TuningRecord record{.problem = problem.text(),
-                      .op = std::string(problem.op.name()),
-                      .layer = layer,
-                      .flops = problem.op.cost(problem.inputs, problem.outputs).flops};
-  const auto objection_to = [&](const Trial& trial) {
-    return objection(trial.workspace_bytes, trial.deterministic, room);
-  };
-  // Returns -1 if every trial is rejected.
-  const auto judge = [&](std::vector<Trial>& trials) {
-    const auto fuses = [&](const Trial& trial) { return table_.fuses(trial.algorithm); };
-    const bool charges = policy_.fuses_convolutions && std::ranges::any_of(trials, fuses);
-    const auto cost = [](const Trial& trial) { return trial.seconds + trial.unfused_seconds; };
-    int best = -1;
-    for (int i = 0; i < trials.size(); ++i) {
-      Trial& trial = trials[i];
-      trial.rejection = objection_to(trial);
-      if (trial.rejection.empty() && !is_accurate(problem, trial)) {
-        trial.rejection = "its results are wrong";
-      }
-      if (!trial.rejection.empty()) continue;
-      if (charges && !fuses(trial)) trial.unfused_seconds = unfused_seconds(problem);
-      if (best < 0 || cost(trial) * kLeastGain < cost(trials[best])) best = i;
+Candidate KernelChooser::leanest(Problem problem) const {
+  problem.tf32 = policy_.tf32 && has_tf32_form(problem);
+  Candidate best = first_allowed(problem, std::numeric_limits<int64_t>::max());
+  list(problem, [&](Candidate candidate) {
+    if (objection(candidate.workspace_bytes, candidate.deterministic, best.workspace_bytes - 1)
+            .empty()) {
+      best = std::move(candidate);
     }
-    return best;
+    return best.workspace_bytes > 0;
+  });
+  return best;
+}
+
+// The cache holds timings, not a choice, so one entry serves every policy that it covers.
+TuningRecord KernelChooser::record_of(const Problem& timed, int64_t room) const {
+  TuningRecord record{.problem = timed.text(),
+                      .op = std::string(timed.op.name()),
+                      .flops = timed.op.cost(timed.inputs, timed.outputs).flops};
+  const auto reject = [&](Trial& trial) {
+    trial.rejection = objection(trial.workspace_bytes, trial.deterministic, room);
+    if (trial.rejection.empty() && trial.runs > 0 && !is_accurate(timed, trial)) {
+      trial.rejection = "its results are wrong";
+    }
   };
-
-  // The cache holds timings, not a choice, so one entry serves every policy that it covers.
-  const std::string key = tuning_key(problem, table_.versions(problem));
-  std::optional<Candidate> choice;
+  const std::string key = tuning_key(timed, table_.versions(timed));
   record.trials = load_trials(key);
-  const auto lacks_timing = [&](const Trial& t) { return t.runs == 0 && objection_to(t).empty(); };
-  if (std::ranges::none_of(record.trials, lacks_timing)) {
-    record.chosen = judge(record.trials);
-    if (record.chosen >= 0) choice = table_.find(problem, record.trials[record.chosen].algorithm);
-    record.from_cache = choice && objection_to(untried(*choice)).empty();
-  }
+  std::ranges::for_each(record.trials, reject);
+  const auto is_allowed = [](const Trial& trial) { return trial.rejection.empty(); };
+  const auto lacks_timing = [&](const Trial& trial) {
+    return is_allowed(trial) && trial.runs == 0;
+  };
+  record.from_cache = std::ranges::any_of(record.trials, is_allowed) &&
+                      std::ranges::none_of(record.trials, lacks_timing);
+  if (record.from_cache) return record;
 
-  if (!record.from_cache && policy_.is_dry_run) {
+  record.trials.clear();
+  if (policy_.is_dry_run) return record;
+  std::vector<Candidate> candidates;
+  table_.list(timed, [&](Candidate candidate) {
+    reject(record.trials.emplace_back(untried(candidate)));
+    candidates.push_back(std::move(candidate));
+    return true;
+  });
+  measure(timed, candidates, record.trials, table_);
+  std::ranges::for_each(record.trials, reject);
+  if (std::ranges::any_of(record.trials, is_allowed)) store_trials(key, record.trials);
+  return record;
+}
+
+int KernelChooser::best_of(const Problem& timed, std::vector<Trial>& trials) const {
+  const auto fuses = [&](const Trial& trial) { return table_.fuses(trial.algorithm); };
+  const bool charges = policy_.fuses_convolutions && std::ranges::any_of(trials, fuses);
+  const bool insists =
+      policy_.insists_on_fusing && prefers_fusing(policy_, timed) &&
+      std::ranges::any_of(trials, [&](const Trial& t) { return fuses(t) && t.rejection.empty(); });
+  const auto cost = [](const Trial& trial) { return trial.seconds + trial.unfused_seconds; };
+  int best = -1;
+  for (int i = 0; i < trials.size(); ++i) {
+    Trial& trial = trials[i];
+    if (trial.rejection.empty() && insists && !fuses(trial))
+      trial.rejection = "it would keep more tensors in memory";
+    if (!trial.rejection.empty()) continue;
+    if (charges && !fuses(trial)) trial.unfused_seconds = unfused_seconds(timed);
+    if (best < 0 || cost(trial) * kLeastGain < cost(trials[best])) best = i;
+  }
+  return best;
+}
+
+Candidate KernelChooser::fastest(const Problem& problem, const std::string& layer, int64_t room) {
+  const Problem timed = with_batch_to_time(problem);
+  TuningRecord record = record_of(timed, room);
+  record.layer = layer;
+  if (record.trials.empty() && policy_.is_dry_run) {
     ++untimed_problems_;
     return first_allowed(problem, room);
   }
-  if (!record.from_cache) {
-    std::vector<Candidate> candidates;
-    record.trials.clear();
-    table_.list(problem, [&](Candidate candidate) {
-      Trial& trial = record.trials.emplace_back(untried(candidate));
-      trial.rejection = objection_to(trial);
-      candidates.push_back(std::move(candidate));
-      return true;
-    });
-    measure(problem, candidates, record.trials, table_);
-    record.chosen = judge(record.trials);
-    if (record.chosen < 0) fail_none_allowed(problem, record.trials);
-    store_trials(key, record.trials);
-    choice = std::move(candidates[record.chosen]);
+  // On the whole batch a candidate may need more workspace, or not exist.
+  while ((record.chosen = best_of(timed, record.trials)) >= 0) {
+    Trial& trial = record.trials[record.chosen];
+    std::optional<Candidate> choice = table_.find(problem, trial.algorithm);
+    trial.rejection = choice ? objection(choice->workspace_bytes, choice->deterministic, room)
+                             : "it is not on offer";
+    if (!choice || !trial.rejection.empty()) continue;
+    records_.push_back(std::move(record));
+    return *std::move(choice);
   }
-  records_.push_back(std::move(record));
-  return *std::move(choice);
+  const auto is_wrong = [&](const Trial& trial) {
+    return trial.runs > 0 && !is_accurate(timed, trial);
+  };
+  if (std::ranges::any_of(record.trials, is_wrong)) fail_none_allowed(problem, record.trials);
+  return first_allowed(problem, room);
 }
 
 }  // namespace tandem

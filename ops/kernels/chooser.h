@@ -18,6 +18,9 @@ class KernelChooser {
   // `room` is the most workspace that memory leaves. Throws OutOfMemory if no candidate fits.
   Candidate choose(Problem problem, const std::string& layer, int64_t room);
 
+  // The one with the least workspace, with no timing.
+  Candidate leanest(Problem problem) const;
+
   const std::vector<TuningRecord>& records() const { return records_; }
   const AlgorithmChoices& choices() const { return choices_; }
   double tune_seconds() const { return tune_seconds_; }
@@ -27,7 +30,13 @@ class KernelChooser {
  private:
   // Why the policy rules a candidate out. Empty if it does not.
   std::string objection(int64_t workspace_bytes, bool deterministic, int64_t room) const;
+  // In the heuristic's order.
+  void list(const Problem& problem, const Offer& offer) const;
   Candidate first_allowed(const Problem& problem, int64_t room) const;
+  // The trials of `timed`, from the cache or else measured now. A dry run may get none.
+  TuningRecord record_of(const Problem& timed, int64_t room) const;
+  // The best trial that is not rejected, or -1.
+  int best_of(const Problem& timed, std::vector<Trial>& trials) const;
   std::optional<Candidate> chosen_before(const Problem& problem, int64_t room) const;
   Candidate fastest(const Problem& problem, const std::string& layer, int64_t room);
 

@@ -1,4 +1,5 @@
 #include "ops/kernels/kernel.h"
+#include "ops/traffic.h"
 
 namespace tandem {
 
@@ -22,6 +23,7 @@ void report_launch(Observer& observer, const Problem& problem, const PreparedKer
                      .inputs = std::span(operands).first(args.inputs.size()),
                      .outputs = std::span(operands).last(args.outputs.size()),
                      .flops = op.cost(problem.inputs, problem.outputs).flops,
+                     .bytes = bytes_moved(op, problem.inputs, problem.outputs),
                      .workspace_bytes = kernel.workspace_bytes});
 }
 

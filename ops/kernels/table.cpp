@@ -4,9 +4,11 @@
 
 #include "ops/cpu/kernels.h"
 #include "ops/cuda/kernels.h"
+#include "ops/defs/quantize.h"
 #include "ops/defs/shape.h"
 #include "ops/kernels/collectives.h"
 #include "ops/kernels/generated.h"
+#include "ops/kernels/swap.h"
 #include "ops/reference/kernels.h"
 
 namespace tandem {
@@ -25,6 +27,10 @@ void list_copy(const Problem& problem, const Offer& offer) {
   offer(plain_candidate([bytes = problem.inputs[0].bytes()](const KernelArgs& args) {
     args.stream.copy(args.outputs[0], args.inputs[0], bytes);
   }));
+}
+
+void list_nothing_to_do(const Problem&, const Offer& offer) {
+  offer(plain_candidate([](const KernelArgs&) {}));
 }
 
 // Returns false once the offer has had enough.
@@ -48,7 +54,9 @@ KernelTable& KernelTable::global() {
     auto* filled = new KernelTable;
     for (const DeviceKind kind : {DeviceKind::kReference, DeviceKind::kCpu, DeviceKind::kCuda}) {
       filled->add({"copy", kind, is_one_of<Copy>, list_copy});
+      filled->add({"reserve", kind, is_one_of<ReservePool>, list_nothing_to_do});
       add_collective_kernels(*filled, kind);
+      add_swap_kernels(*filled, kind);
     }
     add_reference_kernels(*filled);
     add_cpu_kernels(*filled);
@@ -114,6 +122,18 @@ bool KernelTable::fuses(std::string_view candidate) const {
   return std::ranges::any_of(families_, [&](const KernelFamily& family) {
     return family.fuses && family.name == candidate.substr(0, candidate.find(':'));
   });
+}
+
+std::vector<Candidate> KernelTable::list_fusing(const Problem& problem) const {
+  std::vector<Candidate> all;
+  for (const KernelFamily& family : families_for(problem)) {
+    if (!family.fuses) continue;
+    list_family(family, problem, [&](Candidate candidate) {
+      all.push_back(std::move(candidate));
+      return true;
+    });
+  }
+  return all;
 }
 
 std::string KernelTable::versions(const Problem& problem) const {

@@ -48,6 +48,7 @@ class KernelTable {
   void list(const Problem& problem, const Offer& offer) const;
   std::optional<Candidate> find(const Problem& problem, std::string_view name) const;
   bool fuses(std::string_view candidate) const;
+  std::vector<Candidate> list_fusing(const Problem& problem) const;
   // The names and versions of the families that serve the problem.
   std::string versions(const Problem& problem) const;
 

@@ -81,6 +81,7 @@ LoopNest::LoopNest(const LoopProgram& program) : body(program.body) {
   const auto nested = [&](const Access& access) {
     NestedAccess result{.operand = access.operand, .dtype = access.dtype};
     result.is_packed = access.is_packed;
+    result.coding = access.coding;
     for (const MergedAxis& axis : outer) {
       (is_group(axis) ? result.group_strides : result.row_strides)
           .push_back(access.strides[axis.inner]);

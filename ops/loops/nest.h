@@ -34,6 +34,7 @@ struct NestedAccess {
   Shape row_strides;
   int64_t column_stride = 0;
   bool is_packed = false;
+  std::optional<Coding> coding;
 };
 
 // A running f64 total. Reductions of one value share theirs.

@@ -1,5 +1,7 @@
 #include "ops/loops/program.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <numeric>
 
@@ -11,6 +13,9 @@ namespace tandem {
 namespace {
 
 std::string describe(const Access& access) {
+  if (access.coding) {
+    return fmt::format("{} {} by {}", access.operand, *access.coding, format_shape(access.strides));
+  }
   return fmt::format("{} {} by {}", access.operand,
                      access.is_packed ? "bits" : format_as(access.dtype),
                      format_shape(access.strides));
@@ -22,15 +27,47 @@ std::string_view format_as(Reducer reducer) {
   return std::array{"sum", "mean", "max", "variance"}.at(static_cast<size_t>(reducer));
 }
 
+std::string format_as(const Coding& coding) {
+  return fmt::format("codes[{},{},{}] at {}", coding.samples, coding.sample_rows, coding.columns,
+                     coding.header);
+}
+
 int64_t LoopProgram::points() const {
   return std::accumulate(extents.begin(), extents.end(), int64_t{1}, std::multiplies());
+}
+
+int64_t LoopProgram::arithmetic() const {
+  return std::ssize(reductions) +
+         std::ranges::count_if(body, [](const Instruction& i) { return arity(i.fn) > 0; });
+}
+
+void LoopProgram::check_operands(std::string_view op, std::span<const TensorType> in,
+                                 std::span<const TensorType> out) const {
+  const auto suits = [&](const Access& access, const TensorType& type) {
+    int64_t count = 1;
+    for (size_t axis = 0; axis < extents.size(); ++axis)
+      count += (extents[axis] - 1) * access.strides.at(axis);
+    if (access.coding)
+      return access.coding->elements() == count && access.coding->end_of_header() <= type.bytes();
+    return type.dtype() == access.dtype && type.elements() * (access.is_packed ? 8 : 1) == count;
+  };
+  const auto check = [&](const Access& access, std::span<const TensorType> types) {
+    if (access.operand == kInnerOperand) return;
+    if (access.operand >= types.size() || !suits(access, types[access.operand])) {
+      fail("{}: operand {} of ({}) does not suit the program", op, access.operand,
+           fmt::join(types, ", "));
+    }
+  };
+  for (const Access& load : loads) check(load, in);
+  for (const Store& store : stores) check(store.access, out);
+  for (const Reduction& reduction : reductions) check(reduction.access, out);
 }
 
 bool LoopProgram::can_overwrite(int input, int output) const {
   const auto store =
       std::ranges::find(stores, output, [](const Store& s) { return s.access.operand; });
   return store != stores.end() && std::ranges::all_of(loads, [&](const Access& load) {
-           return load.operand != input || (load.strides == store->access.strides &&
+           return load.operand != input || (load.strides == store->access.strides && !load.coding &&
                                             load.is_packed == store->access.is_packed &&
                                             size_of(load.dtype) == size_of(store->access.dtype));
          });

@@ -2,9 +2,12 @@
 // Every map and reduction is such a program, and so is every fused group of them.
 #pragma once
 
+#include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
+#include "ops/codes/coding.h"
 #include "ops/loops/scalar.h"
 #include "tandem/types.h"
 
@@ -15,6 +18,11 @@ namespace tandem {
 enum class Reducer : uint8_t { kSum, kMean, kMax, kVariance };
 std::string_view format_as(Reducer reducer);
 
+std::string format_as(const Coding& coding);
+
+// An operand that is not in memory: the op that runs the program makes it or takes it.
+inline constexpr int kInnerOperand = -1;
+
 // The element of one of the op's inputs or outputs that belongs to each point.
 struct Access {
   int operand = 0;
@@ -24,6 +32,9 @@ struct Access {
   // The operand is a u8 tensor of bits, lowest first, and the strides count bits. A load gives 0 or
   // 1, and a store keeps whether the value differs from 0.
   bool is_packed = false;
+  // For a load of f32: the operand is a pool, and the strides count the elements of this quantised
+  // matrix in it. A vector of the loop is a part of one row.
+  std::optional<Coding> coding;
 
   bool operator==(const Access&) const = default;
 };
@@ -56,6 +67,11 @@ struct LoopProgram {
     return !reductions.empty() && reductions[0].access.strides[axis] == 0;
   }
   int64_t points() const;
+  // The operations at each point.
+  int64_t arithmetic() const;
+  // Throws, in the op's name, if an access would leave its tensor.
+  void check_operands(std::string_view op, std::span<const TensorType> in,
+                      std::span<const TensorType> out) const;
   // Whether the output may share the input's memory. A point loads before it stores.
   bool can_overwrite(int input, int output) const;
 };

@@ -5,6 +5,7 @@
 #include "ops/defs/fused.h"
 #include "ops/defs/matmul.h"
 #include "ops/defs/pool.h"
+#include "ops/defs/quantize.h"
 #include "ops/defs/shape.h"
 
 namespace tandem {
@@ -62,6 +63,7 @@ void add_reference_kernels(KernelTable& table) {
   add(is_one_of<FusedBatch>, run_reference_loop);
   add(is_one_of<Conv, ConvGradInput, ConvGradWeight, MatMul>, run_by_element);
   add(is_one_of<FitChannels>, run_fit_channels);
+  add(is_one_of<Quantize>, run_reference_quantize);
   add(is_one_of<Pool>, run_reference_pool);
   add(is_one_of<PoolGrad>, run_reference_pool_grad);
   add(is_one_of<BatchNorm>, run_reference_batch_norm);

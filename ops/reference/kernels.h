@@ -48,7 +48,9 @@ void fill_output(const TensorType& type, void* data,
 // One element of the result of a convolution, in any direction, or of a matrix product.
 double reference_element(const Op& op, const HostOperands& in, const Shape& index);
 
+void run_reference_program(const LoopProgram& program, const KernelArgs& args);
 void run_reference_loop(const Problem& problem, const KernelArgs& args);
+void run_reference_quantize(const Problem& problem, const KernelArgs& args);
 void run_reference_pool(const Problem& problem, const KernelArgs& args);
 void run_reference_pool_grad(const Problem& problem, const KernelArgs& args);
 void run_reference_batch_norm(const Problem& problem, const KernelArgs& args);

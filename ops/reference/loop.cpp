@@ -13,6 +13,7 @@ int64_t offset(const Access& access, const Shape& index) {
 }
 
 float load_at(const void* data, const Access& access, int64_t at) {
+  if (access.coding) return decode_element(*access.coding, static_cast<const std::byte*>(data), at);
   if (!access.is_packed) return static_cast<float>(load_element(data, access.dtype, at));
   return static_cast<float>(static_cast<const uint8_t*>(data)[at / 8] >> at % 8 & 1);
 }
@@ -37,7 +38,9 @@ double reduce(Reducer reducer, const std::vector<float>& values) {
   return squares / static_cast<double>(values.size());
 }
 
-void run_program(const LoopProgram& program, const KernelArgs& args) {
+}  // namespace
+
+void run_reference_program(const LoopProgram& program, const KernelArgs& args) {
   // For each reduction and each of its results, the values that go into it.
   std::vector<std::map<int64_t, std::vector<float>>> terms(program.reductions.size());
   std::vector<float> values(program.body.size());
@@ -71,15 +74,13 @@ void run_program(const LoopProgram& program, const KernelArgs& args) {
   }
 }
 
-}  // namespace
-
 void run_reference_loop(const Problem& problem, const KernelArgs& args) {
   const auto* batch = problem.op.get_if<FusedBatch>();
   if (batch == nullptr)
-    return run_program(problem.op.program(problem.inputs, problem.outputs), args);
+    return run_reference_program(problem.op.program(problem.inputs, problem.outputs), args);
   batch->for_each_member([&](const Fused& member, int input, int output) {
-    run_program(member.program,
-                {args.inputs.subspan(input), args.outputs.subspan(output), nullptr, args.stream});
+    run_reference_program(member.program, {args.inputs.subspan(input), args.outputs.subspan(output),
+                                           nullptr, args.stream});
   });
 }
 

@@ -29,23 +29,24 @@ bool is_too_deep(std::string_view text) {
 }  // namespace
 
 Json read_json(const std::filesystem::path& path) {
-  const MappedFile file(path);
-  const std::string_view text = file.bytes();
+  return parse_json(MappedFile(path).bytes(), path.string());
+}
+
+Json parse_json(std::string_view text, const std::string& name) {
   if (std::ssize(text) > kMostBytes) {
-    fail("{} has {}, which is over the limit of {}", path.string(), format_bytes(std::ssize(text)),
+    fail("{} has {}, which is over the limit of {}", name, format_bytes(std::ssize(text)),
          format_bytes(kMostBytes));
   }
-  if (text.find_first_not_of(" \t\r\n") == std::string_view::npos)
-    fail("{} is empty", path.string());
-  if (is_too_deep(text)) fail("{} is nested more than {} deep", path.string(), kMostDepth);
+  if (text.find_first_not_of(" \t\r\n") == std::string_view::npos) fail("{} is empty", name);
+  if (is_too_deep(text)) fail("{} is nested more than {} deep", name, kMostDepth);
   try {
     return Json::parse(text);
   } catch (const Json::parse_error& error) {
     if (error.byte > text.size())
-      fail("{} is cut off: its JSON ends early, after {} bytes", path.string(), text.size());
-    fail("{} is not JSON in UTF-8: it goes wrong at byte {}", path.string(), error.byte);
+      fail("{} is cut off: its JSON ends early, after {} bytes", name, text.size());
+    fail("{} is not JSON in UTF-8: it goes wrong at byte {}", name, error.byte);
   } catch (const Json::out_of_range&) {
-    fail("{} holds a number that is too large", path.string());
+    fail("{} holds a number that is too large", name);
   }
 }
 

@@ -13,6 +13,8 @@ using Json = nlohmann::json;
 // past the limits of 1 GiB and 64 levels of nesting.
 Json read_json(const std::filesystem::path& path);
 
+// The same for text in memory, which the errors call `name`.
+Json parse_json(std::string_view text, const std::string& name);
 // On one line. Bytes that are not UTF-8 are replaced.
 std::string dump_json(const Json& value);
 

@@ -95,6 +95,7 @@ KernelRecord KernelDescriber::describe(const Launch& launch) {
                       .algorithm = std::string(launch.algorithm),
                       .sources = sources_of(launch.origin),
                       .flops = static_cast<double>(launch.flops),
+                      .bytes = static_cast<double>(launch.bytes),
                       .workspace_bytes = launch.workspace_bytes};
   record.name = name_of(record.sources, launch.op);
   if (launch.origin.parts) {
@@ -110,7 +111,6 @@ KernelRecord KernelDescriber::describe(const Launch& launch) {
     Operand& seen = record.inputs.emplace_back(held_[input.data]);
     seen.shape = input.type->shape();
     seen.strides = input.type->strides();
-    record.bytes += static_cast<double>(input.type->bytes());
   }
   record.id = std::to_string(next_id_++);
   for (const LaunchedOperand& output : launch.outputs) {
@@ -119,7 +119,6 @@ KernelRecord KernelDescriber::describe(const Launch& launch) {
     TensorLabel label = tag.call >= 0 ? result_label(tag.origin, tag.op, tag.output)
                                       : result_label(launch.origin, launch.op, number);
     record.outputs.push_back(held_[output.data] = operand(output, std::move(label.name)));
-    record.bytes += static_cast<double>(output.type->bytes());
     record.is_in_place |=
         std::ranges::count(launch.inputs, output.data, &LaunchedOperand::data) > 0;
   }

@@ -50,6 +50,9 @@ class AbsentStream final : public Stream {
   std::unique_ptr<Event> upload_beside(void*, const void*, int64_t, const Event&) override {
     refuse();
   }
+  std::unique_ptr<Event> download_beside(void*, const void*, int64_t, const Event&) override {
+    refuse();
+  }
   void wait(const Event&) override { refuse(); }
 };
 

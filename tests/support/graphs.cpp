@@ -12,7 +12,8 @@ Graph traced(const Function& function, const Tensors& inputs) {
 
 Graph optimized(const Function& function, const Tensors& inputs, int level) {
   IrDump no_dump;
-  return arrange(rewrite(traced(function, inputs), level, no_dump), level, no_dump);
+  return close(put_in_order(rewrite(traced(function, inputs), level, no_dump), level, no_dump),
+               no_dump);
 }
 
 Tensors interpret(const Graph& graph, const Tensors& inputs) {

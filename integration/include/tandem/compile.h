@@ -7,6 +7,7 @@
 #include <memory>
 #include <optional>
 
+#include "tandem/memory.h"
 #include "tandem/tensor.h"
 
 namespace tandem {
@@ -26,6 +27,8 @@ struct CompileOptions {
   bool tf32 = false;
   // A folder for the graph after each pass, and for the generated MLIR.
   std::filesystem::path dump_ir;
+  // Eager mode has no methods, and only holds to the budget.
+  MemoryOptions memory;
 };
 
 using Function = std::function<Tensors(TensorSpan)>;

@@ -6,8 +6,6 @@
 namespace tandem {
 namespace {
 
-constexpr std::string_view kDirect = "direct";
-
 conv::Algorithm named_algorithm(const conv::Job& job, std::string_view name) {
   std::vector<conv::Algorithm> all = conv::algorithms_for(job);
   const auto found = std::ranges::find(all, name, &conv::Algorithm::name);
@@ -74,7 +72,7 @@ void list_packing(const Problem& problem, const Offer& offer) {
 }  // namespace
 
 void add_own_convolutions(KernelTable& table) {
-  for (const std::string_view family : {kDirect, std::string_view("winograd")}) {
+  for (const std::string_view family : {kDirectAlgorithm, std::string_view("winograd")}) {
     table.add({.name = std::string(family),
                .device = DeviceKind::kCpu,
                .serves = is_one_of<Conv, ConvGradInput, ConvGradWeight>,
@@ -95,7 +93,18 @@ KernelFamily fused_convolution_family(std::string name, TileCompiler compile) {
           }};
 }
 
-bool has_storing_prologue(std::string_view algorithm) { return algorithm == kDirect; }
+bool can_overwrite(const FusedConv& fused, int input, int output) {
+  if (!fused.epilogue || input == fused.weight || input == fused.bias) return false;
+  const auto loads_it = [&](const LoopProgram& program) {
+    return std::ranges::count(program.loads, input, &Access::operand) > 0;
+  };
+  const LoopProgram& prologue = fused.prologues[0];
+  if (!loads_it(prologue)) return fused.epilogue->can_overwrite(input, output);
+  return !loads_it(*fused.epilogue) && prologue.can_overwrite(input, output) &&
+         named_algorithm({fused, cpu_threads()}, fused.algorithm).reads_source_once;
+}
+
+bool has_storing_prologue(std::string_view algorithm) { return algorithm == kDirectAlgorithm; }
 
 PackWeight weight_packing(const FusedConv& fused) {
   const conv::Job job = plain_job(fused.conv, fused.conv_inputs, cpu_threads());

@@ -1,5 +1,7 @@
 #include "ops/cpu/conv/pixel_loop.h"
 
+#include "ops/cpu/codes/unpacking.h"
+
 namespace tandem::conv {
 namespace {
 
@@ -53,8 +55,8 @@ LoopNest nest_of(const LoopProgram& program, int64_t pixel_step) {
   nest.reduces_columns = false;
   const auto nested = [&](const Access& access) {
     const int64_t row_stride = access.strides[0] * (is_inner(access) ? 1 : pixel_step);
-    return NestedAccess{access.operand, access.dtype,      {},
-                        {row_stride},   access.strides[1], access.is_packed};
+    return NestedAccess{access.operand,    access.dtype,     {},           {row_stride},
+                        access.strides[1], access.is_packed, access.coding};
   };
   std::ranges::transform(program.loads, nest.loads.begin(), nested);
   for (size_t i = 0; i < nest.stores.size(); ++i) {
@@ -68,7 +70,8 @@ bool is_plain_copy(const LoopProgram& program) {
     return false;
   const Access& from = program.loads[0];
   const Access& to = program.stores[0].access;
-  return program.reductions.empty() && from.dtype == to.dtype && from.strides == to.strides;
+  return program.reductions.empty() && !from.coding && from.dtype == to.dtype &&
+         from.strides == to.strides;
 }
 
 }  // namespace
@@ -91,7 +94,7 @@ PixelLoop::PixelLoop(const LoopProgram& program, const Options& options,
   }
   nest_ = std::make_shared<const LoopNest>(nest_of(adapted, options.pixel_step));
   if (!is_plain_copy(program)) {
-    function_ = compile(nest_);
+    function_ = compile_with_unpacking(nest_, Chunks::kSize, compile);
     return;
   }
   const NestedAccess& from = nest_->loads[0];
@@ -102,14 +105,18 @@ PixelLoop::PixelLoop(const LoopProgram& program, const Options& options,
 void PixelLoop::run(const KernelArgs& args, int64_t first_pixel, int64_t pixels, Range channels,
                     float* inner, double* totals) const {
   std::array<void*, LoopProgram::kMaxAccesses> pointers;
+  std::array<int64_t, LoopProgram::kMaxAccesses> first_elements;
   for (size_t i = 0; i < operands_.size(); ++i) {
     const Operand& operand = operands_[i];
-    pointers.at(i) = operand.is_inner() ? static_cast<void*>(inner)
-                                        : operand.at(args, first_pixel, channels.begin);
+    pointers.at(i) = operand.is_inner()
+                         ? static_cast<void*>(std::exchange(
+                               inner, inner + (operand.is_output ? options_.matrix_step : 0)))
+                         : operand.at(args, first_pixel, channels.begin);
+    first_elements[i] = first_pixel * nest_->columns + channels.begin;
   }
   if (function_) {
     function_({pointers.data(), totals != nullptr ? totals + channels.begin : nullptr,
-               nest_->columns, 0, pixels, channels.size()});
+               nest_->columns, 0, pixels, channels.size(), first_elements.data()});
   } else {
     const bool has_bias = options_.bias != FusedConv::kAbsent;
     (*copy_)(pointers[0], pointers[operands_.size() - 1], pixels, channels.size(),
@@ -121,7 +128,8 @@ void PixelLoop::expect(const KernelArgs& args, int64_t first_pixel, int64_t pixe
                        Lookahead& lookahead) const {
   for (auto operand = operands_.begin(); operand != operands_.end(); ++operand) {
     const Shape& strides = operand->access.strides;
-    if (operand->is_inner() || strides[0] == 0 || strides[1] == 0) continue;
+    if (operand->is_inner() || operand->access.coding || strides[0] == 0 || strides[1] == 0)
+      continue;
     const std::byte* data = operand->at(args, first_pixel, channels.begin);
     const auto is_same = [&](const Operand& other) {
       return !other.is_inner() && other.at(args, first_pixel, channels.begin) == data;

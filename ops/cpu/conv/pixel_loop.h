@@ -15,6 +15,8 @@ class PixelLoop {
     int64_t row_step;
     // It takes every `pixel_step`th pixel.
     int64_t pixel_step = 1;
+    // For a program with several inner stores: the floats from one's matrix to the next one's.
+    int64_t matrix_step = 0;
     // The input to add to the inner operand, before that is rounded.
     int bias = FusedConv::kAbsent;
     // Leaves out the stores to the op's outputs, for a task that only repeats another's work.

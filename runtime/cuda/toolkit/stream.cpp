@@ -132,6 +132,14 @@ std::unique_ptr<Event> GpuStream::upload_beside(void* device, const void* pinned
   return beside.record();
 }
 
+std::unique_ptr<Event> GpuStream::download_beside(void* pinned, const void* device, int64_t bytes,
+                                                  const Event& after) {
+  GpuStream beside(context_, context_.copy_stream());
+  beside.wait(after);
+  TANDEM_CU(cuMemcpyDtoHAsync, pinned, address(device), bytes, enter(beside));
+  return beside.record();
+}
+
 void GpuStream::wait(const Event& event) {
   TANDEM_CU(cuStreamWaitEvent, enter(*this), GpuEvent::handle(event), CU_EVENT_WAIT_DEFAULT);
 }

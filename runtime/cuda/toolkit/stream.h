@@ -21,6 +21,8 @@ class GpuStream final : public Stream {
   void synchronize() override;
   std::unique_ptr<Event> upload_beside(void* device, const void* pinned, int64_t bytes,
                                        const Event& after) override;
+  std::unique_ptr<Event> download_beside(void* pinned, const void* device, int64_t bytes,
+                                         const Event& after) override;
   void wait(const Event& event) override;
   bool can_capture() const override { return true; }
   std::unique_ptr<Recording> capture(const std::function<void(Stream&)>& work) override;
