@@ -69,6 +69,8 @@ class Compiler {
   bool fuses_convolutions(const Graph& graph) const {
     return chooser_.policy().fuses_convolutions && graph.device == Device();
   }
+  // These two leave so little saved that the tensors in use make up the peak.
+  bool spares_memory() const { return saver_.options().quantize || saver_.options().swap; }
   // Packed weights are a second copy, which is not for those who are short of memory.
   bool has_prelude(const Graph& graph) const {
     return fuses_convolutions(graph) && saver_.methods().empty();
@@ -118,9 +120,10 @@ class Compiler {
           is_convolution(node) && !chooser_.table().list_fusing(problem_of(graph, node)).empty();
       return std::string(can_fuse ? kDirectAlgorithm : "");
     };
-    return room_in(arranged(put_in_order(fuse_convolutions(graph, any), level_, no_dump_),
-                            saver_.in_full(), no_dump_)
-                       .graph);
+    return room_in(
+        arranged(put_in_order(fuse_convolutions(graph, any, spares_memory()), level_, no_dump_),
+                 saver_.in_full(), no_dump_)
+            .graph);
   }
 
   // The kernels with the least workspace show what can be had at all, before anything is timed.
@@ -214,7 +217,8 @@ class Compiler {
       return chooser_.table().fuses(name) ? name : "";
     };
     return run_pass(
-        "fuse_convolutions", [&] { return fuse_convolutions(graph, algorithm_of); }, dump);
+        "fuse_convolutions",
+        [&] { return fuse_convolutions(graph, algorithm_of, spares_memory()); }, dump);
   }
 
   Executable make_executable(QuantizedGraph step, Draft& draft, IrDump& dump) {

@@ -13,7 +13,8 @@ std::string_view format_as(Phase phase) {
 }
 
 TensorLabel result_label(const Origin& origin, std::string_view op, int output) {
-  constexpr std::array kRoles{Role::kActivations, Role::kGradients, Role::kOther};
+  constexpr std::array kRoles{Role::kActivations, Role::kGradients, Role::kOther,
+                              Role::kActivations};
   std::string name =
       origin.layer.empty() ? std::string(op) : fmt::format("{}:{}", origin.layer, op);
   if (output > 0) name += fmt::format("#{}", output);

@@ -1,5 +1,6 @@
 #include "graph/memory/census.h"
 
+#include "ops/defs/swap.h"
 #include "ops/tensor_impl.h"
 
 namespace tandem {
@@ -9,6 +10,8 @@ TensorLabel label_of(const Graph& graph, ValueId value) {
   const ValueTag& tag = graph.values[value].tag;
   if (tag.call >= 0) return result_label(tag.origin, tag.op, tag.output);
   const Node& node = *graph.producer(value);
+  if (node.op.get_if<Swap>() != nullptr)
+    return {node.origin.layer + ":swapped", Role::kSavedActivations};
   const auto number = std::ranges::find(node.outputs, value) - node.outputs.begin();
   return result_label(node.origin, node.op.name(), static_cast<int>(number));
 }

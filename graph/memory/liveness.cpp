@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "ops/cpu/conv/families.h"
 #include "ops/defs/fused.h"
 #include "ops/defs/fused_conv.h"
 
@@ -33,7 +32,7 @@ bool can_overwrite(const Graph& graph, const Node& node, ValueId root, ValueId o
       continue;
     }
     if (const auto* conv = node.op.get_if<FusedConv>()) {
-      if (!can_overwrite(*conv, i, number)) return false;
+      if (!conv->can_overwrite(i, number)) return false;
       continue;
     }
     if (!node.op.is_loop()) return false;

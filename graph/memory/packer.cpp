@@ -7,11 +7,18 @@
 #include <queue>
 #include <set>
 
+#include "runtime/random.h"
+
 namespace tandem {
 namespace {
 
-// Packing by size takes quadratic time.
-constexpr size_t kMostIntervalsToPackBySize = 4096;
+// Packing in order takes quadratic time.
+constexpr size_t kManyIntervals = 4096;
+constexpr size_t kMostIntervalsToPackInOrder = 32768;
+constexpr int64_t kMostPairsToCompare = 50'000'000;
+constexpr int64_t kMostRounds = 1000;
+// An interval with less than this share of the largest finds a gap anyway.
+constexpr int64_t kLargeShare = 20;
 constexpr int64_t kEndless = std::numeric_limits<int64_t>::max() / 2;
 
 std::vector<int> sorted_by(std::span<const Interval> intervals, auto&& key) {
@@ -111,12 +118,12 @@ std::vector<int64_t> pack_from_peak(std::span<const Interval> intervals) {
   return offsets;
 }
 
-// Largest first, each at the lowest offset that is free for its whole life.
-std::vector<int64_t> pack_by_size(std::span<const Interval> intervals) {
+// Each in turn, at the lowest offset that is free for its whole life.
+std::vector<int64_t> pack_in_order(std::span<const Interval> intervals,
+                                   std::span<const int> order) {
   std::vector<int64_t> offsets(intervals.size());
   std::vector<int> placed;
-  for (const int i : sorted_by(
-           intervals, [](const Interval& v) { return std::pair(-v.bytes, v.first - v.last); })) {
+  for (const int i : order) {
     int64_t offset = 0;
     for (const int other : placed) {
       if (offsets[other] >= offset + intervals[i].bytes) break;
@@ -129,6 +136,26 @@ std::vector<int64_t> pack_by_size(std::span<const Interval> intervals) {
                   i);
   }
   return offsets;
+}
+
+// Swapped and recomputed values come and go like a queue, which leaves gaps between the large ones.
+// Whichever of them ends up highest gets to choose earlier in the next round.
+void improve_order(std::span<const Interval> intervals, std::span<int> large, int64_t good_enough) {
+  std::vector<int> order(large.begin(), large.end());
+  int64_t best = kEndless;
+  Random random{0};
+  const int64_t rounds =
+      std::min(kMostRounds, kMostPairsToCompare / std::ssize(order) / std::ssize(order));
+  for (int64_t round = 0; round < rounds && best > good_enough; ++round) {
+    const std::vector<int64_t> offsets = pack_in_order(intervals, order);
+    const auto top_of = [&](int i) { return offsets[i] + intervals[i].bytes; };
+    const auto highest = std::ranges::max_element(order, {}, top_of);
+    if (top_of(*highest) < best) {
+      best = top_of(*highest);
+      std::ranges::copy(order, large.begin());
+    }
+    std::rotate(order.begin() + random.below(highest - order.begin() + 1), highest, highest + 1);
+  }
 }
 
 Packing measured(std::span<const Interval> intervals, std::vector<int64_t> offsets) {
@@ -144,10 +171,26 @@ int64_t peak_bytes(std::span<const Interval> intervals) { return find_peak(inter
 
 Packing pack(std::span<const Interval> intervals) {
   Packing best = measured(intervals, pack_from_peak(intervals));
-  if (best.bytes > peak_bytes(intervals) && intervals.size() <= kMostIntervalsToPackBySize) {
-    Packing other = measured(intervals, pack_by_size(intervals));
+  const int64_t least = peak_bytes(intervals);
+  const int64_t good_enough = least + least / 100;
+  if (best.bytes == least || (best.bytes <= good_enough && intervals.size() > kManyIntervals))
+    return best;
+
+  std::vector<int> order =
+      sorted_by(intervals, [](const Interval& v) { return std::pair(-v.bytes, v.first - v.last); });
+  const auto try_order = [&] {
+    Packing other = measured(intervals, pack_in_order(intervals, order));
     if (other.bytes < best.bytes) best = std::move(other);
-  }
+  };
+  if (intervals.size() > kMostIntervalsToPackInOrder) return best;
+  try_order();
+  if (best.bytes <= good_enough) return best;
+  const auto is_large = [&](int i) {
+    return intervals[i].bytes * kLargeShare >= intervals[order[0]].bytes;
+  };
+  improve_order(intervals, {order.begin(), std::ranges::partition_point(order, is_large)},
+                good_enough);
+  try_order();
   return best;
 }
 

@@ -35,8 +35,9 @@ struct Merger {
 
 class ConvolutionFuser {
  public:
-  ConvolutionFuser(const Graph& graph, const ConvAlgorithms& algorithm_of)
+  ConvolutionFuser(const Graph& graph, const ConvAlgorithms& algorithm_of, bool spares_memory)
       : graph_(graph),
+        spares_memory_(spares_memory),
         readers_(graph.values.size()),
         is_taken_(graph.nodes.size()),
         is_remade_(graph.values.size()) {
@@ -54,7 +55,7 @@ class ConvolutionFuser {
       take_epilogue(entry->second);
     }
     for (NodeId id = 0; id < end(); ++id) {
-      if (is_taken_[id]) continue;
+      if (is_taken_[id] || (spares_memory_ && joins_forward_images(graph_.nodes[id]))) continue;
       for (const ValueId output : graph_.nodes[id].outputs) remake_in_readers(output);
       take_as_storing_prologue(id);
     }
@@ -63,6 +64,12 @@ class ConvolutionFuser {
 
  private:
   NodeId end() const { return static_cast<NodeId>(graph_.nodes.size()); }
+
+  bool joins_forward_images(const Node& node) const {
+    const int64_t elements = graph_.type(node.outputs[0]).elements();
+    const auto is_whole = [&](ValueId input) { return graph_.type(input).elements() == elements; };
+    return node.origin.phase == Phase::kForward && std::ranges::count_if(node.inputs, is_whole) > 1;
+  }
 
   void start(NodeId id, std::string algorithm) {
     const Node& node = graph_.nodes[id];
@@ -240,6 +247,7 @@ class ConvolutionFuser {
   }
 
   const Graph& graph_;
+  bool spares_memory_;
   // For each value, in order. A result is read at `end()`.
   std::vector<std::vector<NodeId>> readers_;
   std::map<NodeId, Merger> mergers_;
@@ -250,8 +258,9 @@ class ConvolutionFuser {
 
 }  // namespace
 
-Graph fuse_convolutions(const Graph& graph, const ConvAlgorithms& algorithm_of) {
-  return ConvolutionFuser(graph, algorithm_of).run();
+Graph fuse_convolutions(const Graph& graph, const ConvAlgorithms& algorithm_of,
+                        bool spares_memory) {
+  return ConvolutionFuser(graph, algorithm_of, spares_memory).run();
 }
 
 }  // namespace tandem

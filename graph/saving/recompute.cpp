@@ -108,7 +108,10 @@ std::vector<ValueId> cheap_path(const Graph& graph, const StepOutline& outline,
 
 // The nodes before the turn that make something large.
 struct Chain {
-  Chain(const Graph& graph, const StepOutline& outline, double saved_share) {
+  Chain(const Graph& graph, const StepOutline& outline, const LeftShares& shares) {
+    const auto part = [](double share, int64_t bytes) {
+      return std::llround(share * static_cast<double>(bytes));
+    };
     std::vector<int64_t> working = outline.live;
     for (const ValueId value : outline.saved) {
       add_over(working, outline.made[value], outline.readers[value].back() + 1,
@@ -116,7 +119,9 @@ struct Chain {
     }
     std::vector<int64_t> crossing(outline.turn);
     for (NodeId id = 0; id < outline.turn; ++id) {
-      Link link{.checkpoint = crossing[id], .working = std::max<int64_t>(working[id], 0)};
+      Link link{.checkpoint = crossing[id],
+                .resident = part(shares.of_checkpoints, crossing[id]),
+                .working = std::max<int64_t>(working[id], 0)};
       int64_t made = 0;
       for (const ValueId output : graph.nodes[id].outputs) {
         if (!outline.is_large(output)) continue;
@@ -124,13 +129,13 @@ struct Chain {
         add_over(crossing, id + 1, outline.last_early_reader(output) + 1, outline.bytes[output]);
         const NodeId first = outline.first_late_reader(output);
         if (first == kNone) continue;
-        link.saved += std::llround(saved_share * static_cast<double>(outline.bytes[output]));
+        link.saved += part(shares.of_saved, outline.bytes[output]);
         link.working =
             std::max(link.working, most_over(working, first, outline.readers[output].back() + 1));
       }
       if (made == 0) continue;
       // A value that is saved in a smaller form is still whole while the forward pass uses it.
-      if (saved_share < 1) link.working = std::max(link.working, link.checkpoint + made);
+      if (shares.of_saved < 1) link.working = std::max(link.working, crossing[id] + made);
       nodes.push_back(id);
       links.push_back(link);
     }
@@ -165,8 +170,8 @@ std::optional<Graph> recompute_cheap_values(const Graph& graph, const StepOutlin
 }
 
 Graph recompute_segments(const Graph& graph, const StepOutline& outline, double effort,
-                         double saved_share) {
-  const Chain chain(graph, outline, saved_share);
+                         const LeftShares& shares) {
+  const Chain chain(graph, outline, shares);
   const int64_t least = least_peak(chain.links);
   const auto spare = static_cast<double>(whole_peak(chain.links) - least);
   const std::vector<size_t> starts =

@@ -11,9 +11,14 @@ namespace tandem {
 std::optional<Graph> recompute_cheap_values(const Graph& graph, const StepOutline& outline,
                                             double effort);
 
-// Keeps only what enters each segment of the forward pass. `saved_share` is how much of a saved
-// value a later method will leave.
+// The shares of their bytes that later methods will leave in memory.
+struct LeftShares {
+  double of_saved = 1;
+  double of_checkpoints = 1;
+};
+
+// Keeps only what enters each segment of the forward pass.
 Graph recompute_segments(const Graph& graph, const StepOutline& outline, double effort,
-                         double saved_share = 1);
+                         const LeftShares& shares = {});
 
 }  // namespace tandem

@@ -11,6 +11,8 @@ namespace {
 constexpr double kCheapEffort = 0.25;
 // Beside its codes, a value has a share of a mask and of its group's bounds.
 constexpr double kExtraBits = 1;
+// A checkpoint that is swapped out still counts a little, so that there are no more than need be.
+constexpr double kSwappedShare = 0.1;
 
 }  // namespace
 
@@ -68,7 +70,9 @@ QuantizedGraph MemorySaver::apply(Graph graph, const Efforts& efforts, bool reus
   run("recompute_segments", segment_effort,
       [&](const Graph& old, const StepOutline& outline, double effort) {
         const double share = (options_.mean_bits + kExtraBits) / (8 * sizeof(float));
-        return recompute_segments(old, outline, effort, 1 - efforts[kQuantize] * (1 - share));
+        return recompute_segments(
+            old, outline, effort,
+            {1 - efforts[kQuantize] * (1 - share), 1 - efforts[kSwap] * (1 - kSwappedShare)});
       });
   run("quantize", efforts[kQuantize],
       [&](const Graph& old, const StepOutline& outline, double effort) {

@@ -17,10 +17,11 @@ std::vector<size_t> cut_into_segments(std::span<const Link> chain, int64_t most_
   for (size_t first = 0; first < chain.size(); ++first) {
     if (!starts[first]) continue;
     int64_t held = starts[first]->checkpoints;
+    if (first > 0) held += chain[first].checkpoint - chain[first].resident;
     size_t end = first;
     while (end < chain.size() && (held += chain[end].saved) + chain[end].working <= most_bytes) {
       if (++end == chain.size()) break;
-      const Start next{starts[first]->checkpoints + chain[end].checkpoint, first};
+      const Start next{starts[first]->checkpoints + chain[end].resident, first};
       if (!starts[end] || next.checkpoints < starts[end]->checkpoints) starts[end] = next;
     }
     if (end < chain.size()) continue;

@@ -11,6 +11,8 @@ namespace tandem {
 struct Link {
   // What a segment that starts here needs from before it.
   int64_t checkpoint = 0;
+  // The part of that which stays in memory while later segments run.
+  int64_t resident = 0;
   // What it makes for the backward pass.
   int64_t saved = 0;
   // All else that is live while it runs, or while the backward pass is at it.

@@ -27,8 +27,6 @@ class TripPlanner {
   TripPlanner(const Graph& graph, const StepOutline& outline, double effort)
       : outline_(outline), live_(outline.live) {
     std::vector<Trip> all;
-    // One value at least may be on its way at any time.
-    int64_t slack = 0;
     for (const ValueId value : outline.saved) {
       const NodeId idle = outline.last_early_reader(value) + 1;
       // A pool is filled by its readers.
@@ -36,20 +34,19 @@ class TripPlanner {
       all.push_back({value, is_pool ? idle : outline.made[value] + 1, idle,
                      outline.first_late_reader(value)});
       add_over(live_, idle, all.back().needed, -outline.bytes[value]);
-      if (!is_pool) slack = std::max(slack, outline.bytes[value]);
+      if (!is_pool) least_window_ = std::max(least_window_, outline.bytes[value]);
     }
     const int64_t least = most_over(live_, 0, end());
-    const int64_t resident =
-        least + std::llround((1 - effort) * static_cast<double>(outline.peak() - least));
+    most_bytes_ = least + std::llround((1 - effort) * static_cast<double>(outline.peak() - least));
     for (const Trip& trip : std::views::reverse(all)) {
       const int64_t bytes = outline.bytes[trip.value];
-      if (most_over(live_, trip.idle, trip.needed) + bytes <= resident) {
+      if (most_over(live_, trip.idle, trip.needed) + bytes <= most_bytes_) {
         add_over(live_, trip.idle, trip.needed, bytes);
       } else {
         trips_.push_back(trip);
       }
     }
-    most_bytes_ = std::min(resident + slack, (resident + outline.peak()) / 2);
+    least_window_ = std::min(least_window_, (outline.peak() - most_bytes_) / 2);
   }
 
   std::vector<Trip> plan() && {
@@ -81,7 +78,8 @@ class TripPlanner {
         held.push_back(&*next);
         held_bytes += outline_.bytes[next->value];
       }
-      for (; !held.empty() && (id == to || live_[id] + held_bytes > most_bytes_);
+      for (; !held.empty() &&
+             (id == to || held_bytes > std::max(most_bytes_ - live_[id], least_window_));
            held.pop_front()) {
         release(*held.front(), id);
         held_bytes -= outline_.bytes[held.front()->value];
@@ -93,6 +91,8 @@ class TripPlanner {
   std::vector<int64_t> live_;
   std::vector<Trip> trips_;
   int64_t most_bytes_ = 0;
+  // This much may be on its way even at the peak, so that the copies never stop.
+  int64_t least_window_ = 0;
 };
 
 }  // namespace

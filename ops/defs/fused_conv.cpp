@@ -4,6 +4,16 @@
 
 namespace tandem {
 
+namespace {
+
+auto loader_of(int input) {
+  return [input](const LoopProgram& program) {
+    return std::ranges::count(program.loads, input, &Access::operand) > 0;
+  };
+}
+
+}  // namespace
+
 Access image_access(int operand, const TensorType& image) {
   return {operand, image.dtype(), {image.dim(1), 1}};
 }
@@ -45,10 +55,15 @@ Types FusedConv::infer(TypeSpan in) const {
 }
 
 bool FusedConv::loads(int input) const {
-  const auto loads_it = [input](const LoopProgram& program) {
-    return std::ranges::count(program.loads, input, &Access::operand) > 0;
-  };
-  return std::ranges::any_of(prologues, loads_it) || (epilogue && loads_it(*epilogue));
+  return std::ranges::any_of(prologues, loader_of(input)) ||
+         (epilogue && loader_of(input)(*epilogue));
+}
+
+// Other blocks may still read what a prologue loads.
+bool FusedConv::can_overwrite(int input, int output) const {
+  return epilogue && input != weight && input != bias &&
+         std::ranges::none_of(prologues, loader_of(input)) &&
+         epilogue->can_overwrite(input, output);
 }
 
 std::vector<LoopProgram*> FusedConv::programs() {

@@ -51,6 +51,7 @@ struct FusedConv {
   Cost cost(TypeSpan, TypeSpan) const { return conv.cost(conv_inputs, conv.infer(conv_inputs)); }
   // Whether any program loads that input.
   bool loads(int input) const;
+  bool can_overwrite(int input, int output) const;
   // The prologues, then the epilogue.
   std::vector<LoopProgram*> programs();
 };

@@ -256,11 +256,6 @@ class Direct final : public Kernel, Plan {
 
 }  // namespace
 
-Algorithm direct_to_target(const Job& job) {
-  const Plan plan(job);
-  Algorithm algorithm = algorithm_of<Direct>(plan);
-  algorithm.reads_source_once = reads_pixels_once(job.geometry) && plan.split.panel_groups == 1;
-  return algorithm;
-}
+Algorithm direct_to_target(const Job& job) { return algorithm_of<Direct>(Plan(job)); }
 
 }  // namespace tandem::conv

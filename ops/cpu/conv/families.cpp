@@ -93,17 +93,6 @@ KernelFamily fused_convolution_family(std::string name, TileCompiler compile) {
           }};
 }
 
-bool can_overwrite(const FusedConv& fused, int input, int output) {
-  if (!fused.epilogue || input == fused.weight || input == fused.bias) return false;
-  const auto loads_it = [&](const LoopProgram& program) {
-    return std::ranges::count(program.loads, input, &Access::operand) > 0;
-  };
-  const LoopProgram& prologue = fused.prologues[0];
-  if (!loads_it(prologue)) return fused.epilogue->can_overwrite(input, output);
-  return !loads_it(*fused.epilogue) && prologue.can_overwrite(input, output) &&
-         named_algorithm({fused, cpu_threads()}, fused.algorithm).reads_source_once;
-}
-
 bool has_storing_prologue(std::string_view algorithm) { return algorithm == kDirectAlgorithm; }
 
 PackWeight weight_packing(const FusedConv& fused) {

@@ -12,8 +12,6 @@ KernelFamily fused_convolution_family(std::string name, TileCompiler compile);
 
 // The algorithm that suits the most convolutions.
 inline constexpr std::string_view kDirectAlgorithm = "direct";
-// Whether the kernel may write this output over that input.
-bool can_overwrite(const FusedConv& fused, int input, int output);
 // Whether a prologue of that algorithm may store outputs, given a convolution that allows it.
 bool has_storing_prologue(std::string_view algorithm);
 

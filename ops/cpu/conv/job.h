@@ -128,8 +128,6 @@ struct Algorithm {
   // But for a weight's gradient: the size of the packed weight, and what fills it.
   int64_t packed_floats = 0;
   std::function<void(const void* weight, float* packed)> pack;
-  // One task alone runs the prologue on each element, and does so once.
-  bool reads_source_once = false;
 };
 
 }  // namespace tandem::conv
