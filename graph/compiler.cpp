@@ -9,6 +9,7 @@
 #include "graph/pipeline.h"
 #include "graph/prelude.h"
 #include "graph/saving/estimate.h"
+#include "graph/saving/recompute.h"
 #include "ops/cpu/conv/families.h"
 #include "ops/defs/conv.h"
 #include "runtime/disk_cache.h"
@@ -87,6 +88,20 @@ class Compiler {
     return is_dry_run() ? kAnyRoom : require_room(graph, plan(graph));
   }
 
+  // A fused convolution makes its input again from the saved value before it. Where a CPU's are not
+  // fused, a kernel of its own does, if that takes just one read and one write.
+  Graph ordered(Graph graph, IrDump& dump) const {
+    constexpr double kReadAndWrite = 2.5;
+    graph = put_in_order(std::move(graph), level_, dump);
+    if (level_ < kHighestLevel || graph.device != Device() || fuses_convolutions(graph))
+      return graph;
+    const auto remake = [&] {
+      return recompute_cheap_values(graph, {graph, reuses_inputs(level_)}, 1, kReadAndWrite)
+          .value_or(graph);
+    };
+    return run_pass("remake_inputs", remake, dump);
+  }
+
   QuantizedGraph arranged(Graph scheduled, const Efforts& efforts, IrDump& dump) const {
     QuantizedGraph result =
         saver_.apply(std::move(scheduled), efforts, reuses_inputs(level_), dump);
@@ -100,8 +115,7 @@ class Compiler {
       graph = with_fused_convolutions(graph, room_at_best(graph), dump_);
     if (has_prelude(graph)) split = split_off_prelude(graph);
     const auto finish = [&](Graph whole, IrDump& dump) {
-      QuantizedGraph step =
-          arranged(put_in_order(std::move(whole), level_, dump), saver_.in_full(), dump);
+      QuantizedGraph step = arranged(ordered(std::move(whole), dump), saver_.in_full(), dump);
       Draft draft{.room = room_in(step.graph)};
       return make_executable(std::move(step), draft, dump);
     };
@@ -120,10 +134,9 @@ class Compiler {
           is_convolution(node) && !chooser_.table().list_fusing(problem_of(graph, node)).empty();
       return std::string(can_fuse ? kDirectAlgorithm : "");
     };
-    return room_in(
-        arranged(put_in_order(fuse_convolutions(graph, any, spares_memory()), level_, no_dump_),
-                 saver_.in_full(), no_dump_)
-            .graph);
+    return room_in(arranged(ordered(fuse_convolutions(graph, any, spares_memory()), no_dump_),
+                            saver_.in_full(), no_dump_)
+                       .graph);
   }
 
   // The kernels with the least workspace show what can be had at all, before anything is timed.
@@ -159,10 +172,9 @@ class Compiler {
   }
 
   Draft draft_of(const Graph& graph, int64_t room, IrDump& dump) {
-    return {
-        put_in_order(fuses_convolutions(graph) ? with_fused_convolutions(graph, room, dump) : graph,
-                     level_, dump),
-        room};
+    return {ordered(fuses_convolutions(graph) ? with_fused_convolutions(graph, room, dump) : graph,
+                    dump),
+            room};
   }
 
   EffortSearch search_in(Draft& draft) {
@@ -234,8 +246,8 @@ class Compiler {
                               [](const KernelTask& task) { return !task.prepared.kernel; })) {
         timed(times_.jit, [&] { tasks.make(/*generated=*/true); });
       }
-      DiskCache::flush_all();
     }
+    DiskCache::flush_all();
     if (dump.is_on()) tasks.dump(graph, final_plan, dump);
     Executable executable(std::move(step.graph), tasks.kernels(), std::move(final_plan));
     executable.set_ledger(std::move(step.ledger));

@@ -55,11 +55,15 @@ struct StepRunner::State {
     stats.tune_seconds = chooser.tune_seconds();
   }
 
-  Executable& executable(TypeSpan types, Device device) {
+  Executable& executable(TypeSpan types, Device device, bool inputs_exist) {
     const std::string key = fmt::format("{} {}", device.name(), types);
     auto found = executables.find(key);
     if (found == executables.end()) {
       IrDump dump(options.dump_ir);
+      const ScopedValue expected(context.expected_bytes, context.expected_bytes);
+      // The plan will count them.
+      for (const TensorType& type : inputs_exist ? types : TypeSpan())
+        context.expected_bytes -= round_up(type.bytes(), kAlignment);
       Executable compiled = compile_graph(traced(types, device), context, dump);
       if (const auto stored = stored_ledgers.extract(key);
           stored && compiled.ledger() != nullptr && !compiled.ledger()->restore(stored.mapped())) {
@@ -149,8 +153,10 @@ StepRunner::StepRunner(Function function, const CompileOptions& options)
         "recompute, quantize and swap are passes over a graph, and eager mode has none: choose "
         "another mode");
   }
-  policy().fuses_convolutions = !options.eager && options.opt_level == kHighestLevel;
-  policy().insists_on_fusing = !state_->context.saver.methods().empty();
+  // The exact methods must leave the choice of kernels, and so the bits, as they are.
+  policy().fuses_convolutions =
+      (options.fast_run || memory.quantize) && !options.eager && options.opt_level == kHighestLevel;
+  policy().insists_on_fusing = memory.quantize;
   // This is where the graph and the JIT, which do not know each other, meet.
   static std::once_flag once;
   std::call_once(once, [] { jit::add_kernels(KernelTable::global()); });
@@ -166,7 +172,7 @@ void StepRunner::prepare(std::span<const TensorType> types, Device device) {
   if (state_->options.eager) {
     state_->prepare_eager(types, device);
   } else {
-    state_->executable(types, device);
+    state_->executable(types, device, /*inputs_exist=*/false);
   }
 }
 
@@ -178,7 +184,7 @@ Tensors StepRunner::run(TensorSpan inputs) {
     return detached(state_->function(detached(inputs)));
   }
   if (state_->options.eager) return state_->run_eager(inputs);
-  return state_->executable(types_of(inputs), device_of(inputs)).run(inputs);
+  return state_->executable(types_of(inputs), device_of(inputs), /*inputs_exist=*/true).run(inputs);
 }
 
 const StepStats& StepRunner::stats() const { return state_->stats; }

@@ -51,11 +51,12 @@ struct KernelPolicy {
   bool tf32 = false;
   // Convolutions that can, will take in the loops around them.
   bool fuses_convolutions = false;
-  // Such a convolution of f32 is never given to a library, so that a step's memory is known before
-  // anything is timed.
+  // Such a convolution of f32 is never given to a library, which would need its images in memory.
   bool insists_on_fusing = false;
   // Only the sizes are wanted. No kernel is timed or made, and a step need not fit in memory.
   bool is_dry_run = false;
+  // A dry run does time them, which takes the memory of one convolution.
+  bool tunes_when_dry = false;
   // With fast-run, these are used without timing wherever they exist and are allowed, so that a
   // resumed run repeats its bits whatever the cache holds.
   AlgorithmChoices pinned;

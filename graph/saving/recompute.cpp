@@ -5,14 +5,13 @@
 
 #include "graph/rewriter.h"
 #include "graph/saving/segments.h"
+#include "ops/traffic.h"
 
 namespace tandem {
 namespace {
 
 // A kernel with no more arithmetic than this for each byte of its result runs at memory's speed.
 constexpr int64_t kCheapFlopsPerByte = 4;
-// A cheap value is worth writing this many times its own bytes.
-constexpr int64_t kMostWritesPerByte = 4;
 
 Origin as_recomputed(Origin origin) {
   origin.phase = Phase::kRecompute;
@@ -89,13 +88,15 @@ bool is_cheap(const Graph& graph, const Node& node) {
 
 // The value and the unsaved ones that lead to it. Empty unless they come cheaply from kept values.
 std::vector<ValueId> cheap_path(const Graph& graph, const StepOutline& outline,
-                                const std::vector<bool>& is_dropped, ValueId value) {
+                                const std::vector<bool>& is_dropped, ValueId value,
+                                double most_passes) {
   std::vector path{value};
-  int64_t writes = 0;
+  double bytes_left = most_passes * static_cast<double>(outline.bytes[value]);
   for (size_t i = 0; i < path.size(); ++i) {
     const Node& maker = *graph.producer(path[i]);
-    writes += outline.bytes[path[i]];
-    if (writes > kMostWritesPerByte * outline.bytes[value] || !is_cheap(graph, maker)) return {};
+    bytes_left -= static_cast<double>(
+        bytes_moved(maker.op, graph.types(maker.inputs), graph.types(maker.outputs)));
+    if (bytes_left < 0 || !is_cheap(graph, maker)) return {};
     for (const ValueId input : maker.inputs) {
       const ValueId root = graph.root(input);
       if (!outline.is_large(root)) continue;
@@ -148,12 +149,12 @@ struct Chain {
 }  // namespace
 
 std::optional<Graph> recompute_cheap_values(const Graph& graph, const StepOutline& outline,
-                                            double effort) {
+                                            double effort, double most_passes) {
   std::vector<bool> is_dropped(graph.values.size());
   std::vector<std::vector<ValueId>> paths;
   int64_t total = 0;
   for (const ValueId value : outline.saved) {
-    std::vector<ValueId> path = cheap_path(graph, outline, is_dropped, value);
+    std::vector<ValueId> path = cheap_path(graph, outline, is_dropped, value, most_passes);
     if (path.empty()) continue;
     for (const ValueId dropped : path) is_dropped[dropped] = true;
     total += outline.bytes[value];

@@ -6,10 +6,10 @@
 
 namespace tandem {
 
-// Makes again the saved values that a few passes over other saved values give, such as a batch
-// norm's result. Returns nothing if there are none.
+// Makes again the saved values that come from other saved values by reading and writing at most
+// `most_passes` times their size, as a batch norm's result does. Returns nothing if there are none.
 std::optional<Graph> recompute_cheap_values(const Graph& graph, const StepOutline& outline,
-                                            double effort);
+                                            double effort, double most_passes);
 
 // The shares of their bytes that later methods will leave in memory.
 struct LeftShares {

@@ -9,6 +9,8 @@ namespace {
 
 // The part of recompute's effort that goes to cheap values, which come before any segment.
 constexpr double kCheapEffort = 0.25;
+// Enough for a batch norm, a residual sum and a ReLU, each as a kernel of its own.
+constexpr double kCheapPasses = 8;
 // Beside its codes, a value has a share of a mask and of its group's bounds.
 constexpr double kExtraBits = 1;
 // A checkpoint that is swapped out still counts a little, so that there are no more than need be.
@@ -62,7 +64,7 @@ QuantizedGraph MemorySaver::apply(Graph graph, const Efforts& efforts, bool reus
   double segment_effort = efforts[kRecompute];
   run("recompute_cheap_values", quantizes ? 0 : efforts[kRecompute] / kCheapEffort,
       [&](const Graph& old, const StepOutline& outline, double effort) {
-        std::optional<Graph> remade = recompute_cheap_values(old, outline, effort);
+        std::optional<Graph> remade = recompute_cheap_values(old, outline, effort, kCheapPasses);
         if (!remade) return old;
         segment_effort = (segment_effort - kCheapEffort) / (1 - kCheapEffort);
         return *std::move(remade);

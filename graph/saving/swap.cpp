@@ -11,6 +11,9 @@
 namespace tandem {
 namespace {
 
+// With full effort, even if weights and their gradients make up the peak.
+constexpr double kLeastSwappedShare = 0.5;
+
 // Each field is the node before which something happens.
 struct Trip {
   ValueId value;
@@ -38,9 +41,14 @@ class TripPlanner {
     }
     const int64_t least = most_over(live_, 0, end());
     most_bytes_ = least + std::llround((1 - effort) * static_cast<double>(outline.peak() - least));
+    double may_stay = 0;
+    for (const ValueId value : outline.saved)
+      may_stay += (1 - kLeastSwappedShare * effort) * static_cast<double>(outline.bytes[value]);
     for (const Trip& trip : std::views::reverse(all)) {
       const int64_t bytes = outline.bytes[trip.value];
-      if (most_over(live_, trip.idle, trip.needed) + bytes <= most_bytes_) {
+      if (static_cast<double>(bytes) <= may_stay &&
+          most_over(live_, trip.idle, trip.needed) + bytes <= most_bytes_) {
+        may_stay -= static_cast<double>(bytes);
         add_over(live_, trip.idle, trip.needed, bytes);
       } else {
         trips_.push_back(trip);

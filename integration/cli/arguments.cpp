@@ -40,6 +40,9 @@ void add_flags(CLI::App& app, Command command, Arguments& arguments, ModeFlags& 
   }
   if (command == Command::kTune)
     own.boolean("--explain", "List every candidate", &arguments.explain);
+  if (command == Command::kPlan)
+    own.boolean("--tune", "Let fast-run time what it has not timed yet (no)",
+                &arguments.tunes_plan);
   if (command == Command::kVerify) {
     own.text("--modes", "A,B", "The two modes (eager,jit)", set_modes);
     own.number("--tolerance", "Largest relative L2 difference (by phase and --dtype)",

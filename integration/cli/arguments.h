@@ -32,6 +32,7 @@ struct Arguments {
   TrainOptions options;
   bool json = false;
   bool explain = false;
+  bool tunes_plan = false;
   std::vector<std::string> modes;
   std::optional<double> tolerance;
   std::filesystem::path output;

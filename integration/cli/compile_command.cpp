@@ -23,7 +23,7 @@ struct PreparedStep {
   bool fits() const { return stats.planned_bytes <= room.value() && fits_swap(); }
 };
 
-PreparedStep prepare_step(const TrainOptions& options, bool is_dry_run) {
+PreparedStep prepare_step(const TrainOptions& options, bool is_dry_run, bool tunes) {
   check_options(options);
   Backend& backend = options.device.backend();
   PreparedStep step;
@@ -33,9 +33,10 @@ PreparedStep prepare_step(const TrainOptions& options, bool is_dry_run) {
   const Task task = options.only_inference ? Task::kInference : Task::kTraining;
   Learner learner(options, workload);
   ProgressDisplay display;
-  if (!is_dry_run) learner.on_tuning_progress(std::bind_front(&ProgressDisplay::show, &display));
+  if (tunes) learner.on_tuning_progress(std::bind_front(&ProgressDisplay::show, &display));
   StepRunner& runner = learner.runner(task);
   runner.policy().is_dry_run = is_dry_run;
+  runner.policy().tunes_when_dry = tunes;
   const TensorType images = Feed(options, workload, task).image_type(0);
   learner.prepare(task, images);
 
@@ -90,8 +91,10 @@ void print_memory(const PreparedStep& step) {
                         : fmt::format(", and {} to swap to", format_bytes(stats.swap_capacity))));
   }
   if (stats.untimed_problems > 0) {
-    fmt::print("{} convolutions have not been timed, and fast-run may choose other workspaces.\n",
-               stats.untimed_problems);
+    fmt::print(
+        "{} convolutions have not been timed, and fast-run may choose kernels that take more: "
+        "--tune times them.\n",
+        stats.untimed_problems);
   }
 }
 
@@ -99,7 +102,7 @@ void print_memory(const PreparedStep& step) {
 
 ExitCode run_compile(const Arguments& arguments) {
   if (arguments.options.compile.eager) fail("eager mode compiles no graph: choose another mode");
-  const PreparedStep step = prepare_step(arguments.options, /*is_dry_run=*/false);
+  const PreparedStep step = prepare_step(arguments.options, /*is_dry_run=*/false, /*tunes=*/true);
   const StepStats& stats = step.stats;
   if (arguments.json) {
     Json result = encode(step);
@@ -130,7 +133,8 @@ ExitCode run_compile(const Arguments& arguments) {
 }
 
 ExitCode run_plan(const Arguments& arguments) {
-  const PreparedStep step = prepare_step(arguments.options, /*is_dry_run=*/true);
+  const PreparedStep step =
+      prepare_step(arguments.options, /*is_dry_run=*/true, arguments.tunes_plan);
   if (arguments.json) {
     print_versioned(encode(step));
   } else {

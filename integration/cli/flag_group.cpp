@@ -26,7 +26,7 @@ CLI::Option* FlagGroup::text(const std::string& names, const std::string& kind,
 
 void FlagGroup::repeated(const std::string& name, const std::string& kind, const std::string& help,
                          Setter set) const {
-  text(name, kind, help, std::move(set))->take_all();
+  text(name, kind, help, std::move(set))->take_all()->allow_extra_args(!name.starts_with('-'));
 }
 
 void FlagGroup::boolean(const std::string& names, const std::string& help,

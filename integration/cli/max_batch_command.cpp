@@ -7,6 +7,7 @@
 #include "integration/cli/commands.h"
 #include "integration/cli/figures.h"
 #include "integration/cli/json_output.h"
+#include "integration/cli/progress_display.h"
 #include "integration/harness/batch_search.h"
 #include "integration/harness/cell_runner.h"
 #include "integration/training/learner.h"
@@ -80,20 +81,26 @@ class BatchFinder {
       if (budget()) options.compile.memory.budget = 1;
       const Workload workload(options);
       Learner learner(options, workload);
+      ProgressDisplay display;
+      learner.on_tuning_progress(std::bind_front(&ProgressDisplay::show, &display));
       batch = largest_batch_by_load(
           [&](int64_t rows) { return load_of(learner, workload.image_type(rows)); });
     }
     // The run needs the memory that the plans took.
     options_.device.backend().allocator().trim();
     malloc_trim(0);
-    plan_seconds_ = clock.seconds();
+    plan_seconds_ = clock.seconds() - tune_seconds_;
     return batch;
   }
 
   double load_of(Learner& learner, const TensorType& images) {
+    // A CPU's large batches share their timings, which the run would need anyway.
+    const bool tunes = runs_ && !is_gpu(options_.device);
     StepStats stats;
     try {
-      stats = learner.plan(options_.only_inference ? Task::kInference : Task::kTraining, images);
+      stats =
+          learner.plan(options_.only_inference ? Task::kInference : Task::kTraining, images, tunes);
+      tune_seconds_ += stats.tune_seconds;
     } catch (const OverBudget& refusal) {
       stats.planned_bytes = refusal.least();
     }
@@ -158,6 +165,7 @@ class BatchFinder {
          {"peak_rss_bytes", best_ ? Json(best_->peak_resident_bytes) : Json()},
          {"plans", planned_bytes_.size()},
          {"plan_s", plan_seconds_},
+         {"tune_s", tune_seconds_},
          {"runs", trials_}});
   }
 
@@ -186,6 +194,7 @@ class BatchFinder {
   int64_t batch_ = 0;
   int64_t planned_batch_ = 0;
   double plan_seconds_ = 0;
+  double tune_seconds_ = 0;
   std::map<int64_t, int64_t> planned_bytes_;
   std::string last_refusal_;
   Json trials_ = Json::array();

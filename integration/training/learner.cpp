@@ -67,9 +67,11 @@ void Learner::prepare(Task task, const TensorType& images) {
   prepared_.emplace(task, images.shape());
 }
 
-StepStats Learner::plan(Task task, const TensorType& images) {
+StepStats Learner::plan(Task task, const TensorType& images, bool tunes) {
   StepRunner planner(step_of(task), compile_options(options_));
   planner.policy().is_dry_run = true;
+  planner.policy().tunes_when_dry = tunes;
+  planner.policy().on_progress = runner(task).policy().on_progress;
   planner.expect_bytes(bytes_beside(images));
   planner.prepare(input_types(task, images), options_.device);
   return planner.stats();

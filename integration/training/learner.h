@@ -31,8 +31,8 @@ class Learner {
 
   // Compiles the step for this type of batch, unless that is done. Throws OutOfMemory.
   void prepare(Task task, const TensorType& images);
-  // The step's sizes, with nothing timed or made. Throws OverBudget.
-  StepStats plan(Task task, const TensorType& images);
+  // The step's sizes, with no kernel made, and none timed unless it `tunes`. Throws OverBudget.
+  StepStats plan(Task task, const TensorType& images, bool tunes);
 
   // Batch norm cannot train on one value for each channel, which a lone small image comes down to.
   bool can_train_on(const TensorType& images);

@@ -86,7 +86,7 @@ Candidate KernelChooser::choose(Problem problem, const std::string& layer, int64
   return *std::move(choice);
 }
 
-void KernelChooser::list(const Problem& problem, const Offer& offer) const {
+void KernelChooser::list(const Problem& problem, bool insists, const Offer& offer) const {
   std::vector<Candidate> fusing =
       prefers_fusing(policy_, problem) ? table_.list_fusing(problem) : std::vector<Candidate>();
   // Winograd's, which follow the direct algorithm, gain little on a few channels.
@@ -96,14 +96,14 @@ void KernelChooser::list(const Problem& problem, const Offer& offer) const {
     return objection(candidate.workspace_bytes, candidate.deterministic, candidate.workspace_bytes)
         .empty();
   };
-  const bool insists = policy_.insists_on_fusing && std::ranges::any_of(fusing, is_allowed);
+  insists = insists && std::ranges::any_of(fusing, is_allowed);
   if (std::ranges::all_of(fusing, offer) && !insists) table_.list(problem, offer);
 }
 
 Candidate KernelChooser::first_allowed(const Problem& problem, int64_t room) const {
   std::optional<Candidate> choice;
   std::vector<Trial> refused;
-  list(problem, [&](Candidate candidate) {
+  list(problem, policy_.insists_on_fusing, [&](Candidate candidate) {
     Trial trial = untried(candidate);
     trial.rejection = objection(trial.workspace_bytes, trial.deterministic, room);
     if (trial.rejection.empty()) choice = std::move(candidate);
@@ -128,7 +128,8 @@ std::optional<Candidate> KernelChooser::chosen_before(const Problem& problem, in
 Candidate KernelChooser::leanest(Problem problem) const {
   problem.tf32 = policy_.tf32 && has_tf32_form(problem);
   Candidate best = first_allowed(problem, std::numeric_limits<int64_t>::max());
-  list(problem, [&](Candidate candidate) {
+  // Fusion saves more than any workspace.
+  list(problem, /*insists=*/true, [&](Candidate candidate) {
     if (objection(candidate.workspace_bytes, candidate.deterministic, best.workspace_bytes - 1)
             .empty()) {
       best = std::move(candidate);
@@ -161,7 +162,7 @@ TuningRecord KernelChooser::record_of(const Problem& timed, int64_t room) const 
   if (record.from_cache) return record;
 
   record.trials.clear();
-  if (policy_.is_dry_run) return record;
+  if (policy_.is_dry_run && !policy_.tunes_when_dry) return record;
   std::vector<Candidate> candidates;
   table_.list(timed, [&](Candidate candidate) {
     reject(record.trials.emplace_back(untried(candidate)));

@@ -59,3 +59,20 @@ def test_megengines_profile_makes_a_page() -> None:
     tandem("profile --html page.html", SAMPLES / "megengine.json")
     with opened("page.html") as page:
         assert "ConvolutionForward" in column(page, "kernels", "type")
+
+
+def test_the_fit_page_draws_points_and_lines_and_keeps_names_as_text() -> None:
+    name = '</script><img src=x onerror="alert(1)">%{y}'
+    rows = [
+        {"network": name, "algorithm": method, "batch_size": b, "peak": size * b, "ips": 9}
+        for method, size in [(None, 10), (name, 2)]
+        for b in (4, 8, 16)
+    ]
+    Path("rows.json").write_text("\n".join(map(json.dumps, rows)))
+    tandem("fit rows.json -o plots")
+    with opened("plots/fit.html") as page:
+        assert page.locator("img").count() == 0
+        assert column(page, "fits", "method") == ["exact", name]
+        assert column(page, "fits", "largest batch") == ["16", "80"]
+        assert page.locator("#charts-0 .scatterlayer .point").count() == 3 * len(rows)
+        assert page.locator("#charts-0 .legendtext").all_text_contents() == ["exact", name] * 3

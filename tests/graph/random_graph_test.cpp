@@ -12,14 +12,16 @@ enum class Family : uint8_t { kExact, kSmooth };
 
 class RandomProgram {
  public:
-  RandomProgram(Family family, uint64_t seed) : family_(family), seed_(seed) {
+  RandomProgram(Family family, uint64_t seed, const std::optional<Shape>& shape = {})
+      : family_(family), seed_(seed) {
     Random random{seed};
-    const int64_t channels = std::array{1, 3, 16, 20, 33}[random.below(5)];
-    shape_ = {1 + random.below(3), channels, 2 + random.below(4), 1 + random.below(5)};
+    const int64_t channels = shape ? (*shape)[1] : std::array{1, 3, 16, 20, 33}[random.below(5)];
+    shape_ = shape.value_or(
+        Shape{1 + random.below(3), channels, 2 + random.below(4), 1 + random.below(5)});
     const std::vector<Shape> shapes{shape_,      {channels, 1, 1},     {},
                                     {shape_[3]}, {shape_[0], 1, 1, 1}, shape_};
-    for (const Shape& shape : shapes) {
-      const TensorType type = random.below(4) == 0 ? f32(shape) : nhwc(shape);
+    for (const Shape& own : shapes) {
+      const TensorType type = random.below(4) == 0 ? f32(own) : nhwc(own);
       state_.push_back(random_uniform(type, random.bits(), -1, 1).require_grad());
     }
     state_.push_back(random_normal(nhwc({channels, channels, 1, 1}), seed, 0.3F).require_grad());
@@ -160,6 +162,39 @@ void check_seeds(Family family, double tolerance) {
       ASSERT_TRUE(
           all_close(RandomProgram(family, seed).run({.opt_level = level}), expected, tolerance, 1))
           << "seed " << seed << ", level " << level;
+    }
+  }
+}
+
+TEST(RandomGraphs, KeepTheirBitsUnderRecomputeAndSwap) {
+  for (uint64_t seed = 0; seed < random_case_count(40); ++seed) {
+    const Tensors expected = RandomProgram(Family::kExact, seed).run({.eager = true});
+    const MemoryOptions memory{
+        .recompute = seed % 3 != 0, .swap = seed % 3 != 1, .swap_dir = "/var/tmp"};
+    for (const int level : {0, 2, 3}) {
+      ASSERT_TRUE(
+          all_close(RandomProgram(Family::kExact, seed).run({.opt_level = level, .memory = memory}),
+                    expected, 0))
+          << "seed " << seed << ", level " << level;
+    }
+  }
+}
+
+// The outputs of the second call depend on the first one's gradients, and the first call's forward
+// outputs on nothing that is quantised.
+TEST(RandomGraphs, StayCloseUnderQuantisationAndExactInTheForwardPass) {
+  for (uint64_t seed = 0; seed < random_case_count(40); ++seed) {
+    for (const int level : {2, 3}) {
+      const auto run = [&](const MemoryOptions& memory) {
+        return RandomProgram(Family::kSmooth, seed, Shape{4, 16, 3, 5})
+            .run({.opt_level = level, .memory = memory});
+      };
+      const Tensors expected = run({.quantize = true, .budget = int64_t{1} << 40});
+      const Tensors actual = run({.recompute = seed % 4 == 0, .quantize = true, .mean_bits = 8});
+      ASSERT_TRUE(all_close({actual.begin(), actual.begin() + 3},
+                            {expected.begin(), expected.begin() + 3}, 0))
+          << "seed " << seed;
+      ASSERT_TRUE(all_close(actual, expected, 0.02, 1)) << "seed " << seed << ", level " << level;
     }
   }
 }
