@@ -41,7 +41,7 @@ class Compiler {
     const double counted_before = seconds_counted();
     const Stopwatch stopwatch;
     // A folder that will not do is refused before any long work.
-    if (saver_.options().swap) saver_.swap_space(graph.device);
+    saver_.drop_swap_if_unusable(graph.device);
     graph = rewrite(std::move(graph), level_, dump_);
     Executable executable = saver_.options().budget ? within_budget(graph, *saver_.options().budget)
                                                     : with_no_budget(std::move(graph));

@@ -34,6 +34,8 @@ struct TuningRecord {
   // The first layer that needed it.
   std::string layer;
   int64_t flops = 0;
+  // Whether all of this is of a smaller batch, which stood in for the step's.
+  bool is_cut = false;
   // In the heuristic's order: without fast-run, the first one that is allowed runs.
   std::vector<Trial> trials;
   int chosen = 0;

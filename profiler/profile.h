@@ -40,6 +40,10 @@ struct Span {
 // The types that the analysis treats apart.
 inline constexpr std::string_view kCopyType = "Copy";
 inline constexpr std::string_view kCommunicationType = "CollectiveComm";
+inline constexpr std::string_view kQuantizeType = "Quantize";
+inline constexpr std::string_view kSwapType = "Swap";
+// Ends the `op` of a kernel that reads quantised values.
+inline constexpr std::string_view kUnpackingMark = " +unpack";
 
 // Its times are medians over the steps.
 struct KernelRecord {

@@ -48,6 +48,14 @@ const std::shared_ptr<SwapSpace>& MemorySaver::swap_space(Device device) {
   return space;
 }
 
+void MemorySaver::drop_swap_if_unusable(Device device) try {
+  if (std::ranges::count(methods_, kSwap) > 0) swap_space(device);
+} catch (const InputError& error) {
+  if (options_.swap || !options_.swap_dir.empty()) throw;
+  warn(fmt::format("the budget has to do without swapping: {}", error.what()));
+  std::erase(methods_, kSwap);
+}
+
 QuantizedGraph MemorySaver::apply(Graph graph, const Efforts& efforts, bool reuses_inputs,
                                   IrDump& dump) {
   QuantizedGraph result{std::move(graph)};

@@ -20,6 +20,8 @@ class MemorySaver {
 
   // Takes a scheduled graph, and leaves it ready for `insert_copies`.
   QuantizedGraph apply(Graph graph, const Efforts& efforts, bool reuses_inputs, IrDump& dump);
+  // A budget alone does without swapping, and warns, if the default folder will not do.
+  void drop_swap_if_unusable(Device device);
   // Throws InputError if the folder will not do.
   const std::shared_ptr<SwapSpace>& swap_space(Device device);
   void set_swap_space(Device device, std::shared_ptr<SwapSpace> space) {

@@ -99,6 +99,9 @@ ExitCode run_tune(const Arguments& arguments) {
   const auto cached = std::ranges::count(records, true, &TuningRecord::from_cache);
   fmt::print("{} distinct convolutions: {} timed now, {} from the cache.\n", records.size(),
              records.size() - cached, cached);
+  if (const auto cut = std::ranges::count(records, true, &TuningRecord::is_cut); cut > 0) {
+    fmt::print("The figures of {} are for a part of the batch, whose size --explain shows.\n", cut);
+  }
   return ExitCode::kDone;
 }
 

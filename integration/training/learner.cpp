@@ -4,6 +4,7 @@
 
 #include <functional>
 
+#include "graph/memory/room.h"
 #include "integration/training/weights.h"
 #include "ops/gradient_buckets.h"
 #include "ops/tensor_impl.h"
@@ -111,6 +112,7 @@ bool Learner::can_train_on(const TensorType& images) {
 float Learner::train(const Batch& batch, float learning_rate, const Meanwhile& meanwhile) {
   if (optimizer_) optimizer_->set_learning_rate(learning_rate);
   const Tensor loss = training_.run(Tensors{batch.images, batch.labels}).front();
+  require_budget_kept();
   if (options_.track_bn_stats) ++batches_tracked_;
   if (meanwhile) meanwhile();
   // The read is queued last, so it waits for the whole step.
@@ -119,8 +121,16 @@ float Learner::train(const Batch& batch, float learning_rate, const Meanwhile& m
 
 std::vector<float> Learner::infer(const Batch& batch, const Meanwhile& meanwhile) {
   const Tensor logits = inference_.run({&batch.images, 1}).front();
+  require_budget_kept();
   if (meanwhile) meanwhile();
   return logits.values();
+}
+
+// Eager mode has only an estimate to go by, and may hold a tensor longer than its trace does.
+void Learner::require_budget_kept() const {
+  const std::optional<int64_t>& budget = options_.compile.memory.budget;
+  const int64_t peak = options_.device.backend().allocator().stats().peak_in_use;
+  if (budget && peak > *budget) throw OverBudget(*budget, peak, "as measured");
 }
 
 Tensor Learner::logits(const Tensor& images, Task task) {

@@ -54,6 +54,7 @@ class Learner {
   Function step_of(Task task);
   // What a run on such batches holds on the device beside the step that is under way.
   int64_t bytes_beside(const TensorType& images) const;
+  void require_budget_kept() const;
   Tensor logits(const Tensor& images, Task task);
   Tensors training_step(TensorSpan inputs);
   Tensors inference_step(TensorSpan inputs);

@@ -198,6 +198,7 @@ Candidate KernelChooser::fastest(const Problem& problem, const std::string& laye
   const Problem timed = with_batch_to_time(problem);
   TuningRecord record = record_of(timed, room);
   record.layer = layer;
+  record.is_cut = timed.inputs != problem.inputs;
   if (record.trials.empty() && policy_.is_dry_run) {
     ++untimed_problems_;
     return first_allowed(problem, room);

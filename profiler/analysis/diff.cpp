@@ -40,8 +40,16 @@ std::vector<const KernelRecord*> counterparts(const Profile& own, const Profile&
   return found;
 }
 
+bool saves_memory(const KernelRecord& kernel) {
+  return kernel.type == kQuantizeType || kernel.type == kSwapType ||
+         kernel.op.ends_with(kUnpackingMark) ||
+         std::ranges::count(kernel.sources, "recompute", &Source::phase) > 0;
+}
+
 Cause cause_of(const KernelRecord& kernel, const KernelRecord* counterpart) {
   if (kernel.type == kCommunicationType) return Cause::kCommunication;
+  if (saves_memory(kernel) != (counterpart != nullptr && saves_memory(*counterpart)))
+    return Cause::kSavingMemory;
   const bool is_same = counterpart != nullptr && counterpart->algorithm == kernel.algorithm;
   // Writing over an input is the memory plan's doing.
   if (is_same)

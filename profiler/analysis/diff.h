@@ -14,11 +14,13 @@ enum class Cause : uint8_t {
   kCommunication,
   kSlowRank,
   kData,
+  kSavingMemory,
   kUnexplained,
 };
-inline constexpr std::array<std::string_view, 8> kCauseNames{
+inline constexpr std::array<std::string_view, 9> kCauseNames{
     "fusion",        "convolution algorithms",  "layout copies",    "dispatch and allocation",
-    "communication", "waiting for a slow rank", "waiting for data", "unexplained"};
+    "communication", "waiting for a slow rank", "waiting for data", "saving memory",
+    "unexplained"};
 
 struct DiffPart {
   std::string name;

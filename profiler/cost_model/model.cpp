@@ -27,8 +27,8 @@ class Fitter {
     const int64_t least = options_.sample < 1 ? 3 : 2;
     if (count < least) {
       warn(series,
-           fmt::format("too few points to fit its {}: it has {} of the {} batch sizes that takes",
-                       quantity, count, least));
+           fmt::format("too few points to fit its {}: that takes {} batch sizes, and it has {}",
+                       quantity, least, count));
       return std::nullopt;
     }
     if (options_.sample < 1) {

@@ -10,6 +10,8 @@ namespace tandem::profiler {
 namespace {
 
 constexpr size_t kMostLayersInName = 3;
+// In the text of a loop program.
+constexpr std::string_view kCodedLoad = " codes[";
 
 std::string dtype_name(DType dtype) {
   return std::array{"Float32", "BFloat16", "Float16", "Int64", "Uint8", "Bool"}.at(
@@ -35,6 +37,11 @@ std::string type_name(const Launch& launch) {
       {"sgd_update", "AddUpdate"},
       {"fused", "JITExecutor"},
       {"fused_batch", "JITExecutor"},
+      {"quantize", kQuantizeType},
+      {"reserve_pool", kQuantizeType},
+      {"swap_out", kSwapType},
+      {"swap_in", kSwapType},
+      {"swap_wait", kSwapType},
       {"copy", kCopyType},
       {"fit_channels", kCopyType},
       {"all_reduce_start", kCommunicationType},
@@ -102,6 +109,8 @@ KernelRecord KernelDescriber::describe(const Launch& launch) {
     record.op = fmt::format("{} {}", launch.op,
                             fmt::join(distinct(*launch.origin.parts, &OriginPart::op), ","));
   }
+  if (launch.text.find(kCodedLoad) != std::string_view::npos && record.type != kQuantizeType)
+    record.op += kUnpackingMark;
   for (const LaunchedOperand& input : launch.inputs) {
     if (!held_.contains(input.data)) {
       held_[input.data] =

@@ -75,6 +75,8 @@ def correctness_checks(device: str) -> list[Check]:
         Check("PyTorch parity", [*pytest, str(ROOT / "e2e/test_parity.py")], 0.3),
     ]
     checks.append(Check("profile", [TANDEM, *step.split(), "--dump-prof", os.devnull], 0.3))
+    saving = [TANDEM, *step.split(), "--memory", "quantize+swap"]
+    checks.append(Check("quantize, swap", saving, 0.3))
     if device == "cuda" and len(list(Path("/dev").glob("nvidia[0-9]*"))) > 1:
         checks.append(Check("two ranks", [TANDEM, *step.split(), "-n2", "--timeout=60"], 0.3))
     for tool in ["memcheck", "racecheck"] if device == "cuda" else []:

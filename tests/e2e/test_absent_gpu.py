@@ -47,6 +47,7 @@ def test_cudnn_plans_each_convolution_of_resnet50(precision: str) -> None:
         "--mode jit -b 8 --dtype bf16",
         "--mode jit -b 64 --dtype fp32",
         "--opt-level 0 -b 256 --dtype fp16",
+        "--mode jit -b 2675 --dtype fp16 --memory quantize",
     ],
 )
 def test_ptxas_assembles_every_kernel_with_no_spills(flags: str) -> None:

@@ -75,6 +75,24 @@ def test_tuning_stays_inside_a_budget_just_above_the_untuned_peak(empty_cache: P
     assert report["memory"]["peak_bytes"] <= budget
 
 
+def test_eager_mode_keeps_to_a_budget_or_exits() -> None:
+    flags = f"{SMALL} {STEPS} --eager"
+    peak = tandem_json(flags)["memory"]["peak_bytes"]
+    assert tandem_json(f"{flags} --memory-budget {peak + MIB}")["memory"]["peak_bytes"] <= peak
+    assert "least budget" in refusal(f"{flags} --memory-budget {peak // 2}", code=3)
+
+
+def test_a_budget_alone_does_without_a_folder_in_memory(monkeypatch: pytest.MonkeyPatch) -> None:
+    monkeypatch.setenv("TMPDIR", "/dev/shm")
+    result = tandem(f"--model preact_resnet20 -b 8 {STEPS} --memory-budget 11MiB")
+    assert "without swapping" in result.stderr
+    assert "recomputed" in result.stdout
+
+
+def test_verify_holds_a_method_against_eager_mode() -> None:
+    assert tandem_json(f"verify {SMALL} --modes eager,static --memory recompute+swap")["alike"]
+
+
 def test_a_budget_that_is_enough_changes_nothing() -> None:
     output = tandem(f"{SMALL} {STEPS} --memory quantize --memory-budget 1G").stdout
     assert "no method was used" in output
@@ -93,9 +111,17 @@ def test_a_quantised_run_resumes_with_the_same_bits() -> None:
         assert tensors_that_differ("whole.safetensors", "resumed.safetensors") == []
 
 
-def test_a_profile_shows_recomputing_as_a_phase() -> None:
-    tandem(f"{SMALL} {STEPS} --memory recompute+swap --dump-prof profile.json")
-    assert "recompute" in tandem("profile profile.json --aggregate-by phase -t 0").stdout
+def test_profiles_show_what_a_method_costs() -> None:
+    tandem(f"{SMALL} {STEPS} --dump-prof exact.json")
+    for method in ["quantize", "swap", "recompute"]:
+        tandem(f"{SMALL} {STEPS} --memory {method} --dump-prof other.json")
+        causes = {
+            part["name"]: part for part in tandem_json("diff exact.json other.json")["causes"]
+        }
+        assert causes["saving memory"]["second_s"] > 0
+        assert ("+unpack" in Path("other.json").read_text()) == (method == "quantize")
+    assert causes["fusion"]["gain_s"] == 0
+    assert "recompute" in tandem("profile other.json --aggregate-by phase -t 0").stdout
 
 
 @pytest.mark.parametrize(

@@ -161,6 +161,25 @@ TEST_F(FastRun, APinnedChoiceIsUsedWithoutTiming) {
   EXPECT_EQ(choose({.fast_run = true, .pinned = {{problem_->text(), "fake:gone"}}}), "fake:quick");
 }
 
+TEST(FastRunOnLargeBatches, SharesOneTimingAndChoosesForTheWholeBatch) {
+  KernelChooser chooser;
+  chooser.policy().fast_run = true;
+  for (const int64_t batch : {1000, 3000}) {
+    const TensorType image = nhwc({batch, 5, 16, 16});
+    const Types inputs{image, nhwc({5, 5, 1, 1})};
+    const Problem problem{ConvGradInput{{}, image}, inputs, {image}, {}, /*threads=*/1};
+    const Candidate choice = chooser.choose(problem, "", int64_t{1} << 40);
+    EXPECT_EQ(choice.workspace_bytes, chooser.table()
+                                          .find(problem, choice.name)
+                                          .value_or(Candidate{.workspace_bytes = -1})
+                                          .workspace_bytes);
+  }
+  const std::vector<TuningRecord>& records = chooser.records();
+  ASSERT_EQ(records.size(), 2);
+  EXPECT_TRUE(records[0].is_cut && records[1].from_cache);
+  EXPECT_THAT(records[1].problem, testing::HasSubstr("[32,5,16,16]"));
+}
+
 TEST_F(FastRun, StopsWhenAsked) {
   fakes_ = {{"quick"}};
   set_interrupt_requested(true);
