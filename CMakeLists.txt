@@ -21,8 +21,9 @@ set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 
 include(GNUInstallDirs)
 include(CMakePackageConfigHelpers)
-# Installed programs find the libraries they were built with, with no environment activated.
-set(CMAKE_INSTALL_RPATH "$ORIGIN/../${CMAKE_INSTALL_LIBDIR}")
+# An installation holds the libraries that it was built with, so it runs wherever it is moved.
+set(own_libraries ${CMAKE_INSTALL_LIBDIR}/tandem)
+set(CMAKE_INSTALL_RPATH "$ORIGIN/../${CMAKE_INSTALL_LIBDIR};$ORIGIN/../${own_libraries}")
 set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)
 
 find_package(fmt CONFIG REQUIRED)
@@ -53,9 +54,8 @@ set_target_properties(tandem PROPERTIES VERSION ${PROJECT_VERSION}
 target_compile_features(tandem PUBLIC cxx_std_20)
 target_include_directories(tandem INTERFACE $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 # A cross linker, as conda's is, ignores the run path when it looks for a library's libraries.
-get_target_property(fmt_library fmt::fmt LOCATION)
-cmake_path(GET fmt_library PARENT_PATH dependency_dir)
-target_link_options(tandem INTERFACE $<INSTALL_INTERFACE:LINKER:-rpath-link=${dependency_dir}>)
+target_link_options(tandem INTERFACE
+  $<INSTALL_INTERFACE:LINKER:-rpath-link=$<INSTALL_PREFIX>/${own_libraries}>)
 add_custom_target(tandem_generated)
 
 # Makes the current folder's sources, less those under EXCLUDE, a part of the library.
@@ -124,7 +124,16 @@ if(TANDEM_TESTS)
 endif()
 
 set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/Tandem)
-install(TARGETS tandem EXPORT Tandem)
+install(TARGETS tandem EXPORT Tandem RUNTIME_DEPENDENCY_SET needed)
+# What the system's own folders hold, such as the C library, stays the machine's.
+install(RUNTIME_DEPENDENCY_SET needed DESTINATION ${own_libraries}
+        POST_EXCLUDE_REGEXES "^(/usr)?/lib(32|64)?/")
 install(EXPORT Tandem NAMESPACE Tandem:: FILE TandemConfig.cmake DESTINATION ${package_dir})
 write_basic_package_version_file(TandemConfigVersion.cmake COMPATIBILITY AnyNewerVersion)
 install(FILES ${PROJECT_BINARY_DIR}/TandemConfigVersion.cmake DESTINATION ${package_dir})
+install(FILES README.md TYPE DOC)
+install(DIRECTORY docs TYPE DOC)
+
+set(CPACK_GENERATOR TGZ)
+set(CPACK_PACKAGE_FILE_NAME tandem-${PROJECT_VERSION}-linux-x86_64)
+include(CPack)

@@ -24,6 +24,7 @@ dependencies:
   - libjpeg-turbo=3
   - libpng=1.6
   - libharu=2.4
+  - libonnx=1.22
   - zlib=1.3
   - valgrind=3
   - plotly=6

@@ -10,6 +10,7 @@
 #include "graph/prelude.h"
 #include "graph/saving/estimate.h"
 #include "graph/saving/recompute.h"
+#include "graph/split/split.h"
 #include "ops/cpu/conv/families.h"
 #include "ops/defs/conv.h"
 #include "runtime/disk_cache.h"
@@ -35,6 +36,8 @@ class Compiler {
         saver_(context.saver),
         times_(context.times),
         expected_bytes_(context.expected_bytes),
+        split_(context.split),
+        split_load_(context.split_load),
         dump_(dump) {}
 
   Executable compile(Graph graph) {
@@ -42,6 +45,16 @@ class Compiler {
     const Stopwatch stopwatch;
     // A folder that will not do is refused before any long work.
     saver_.drop_swap_if_unusable(graph.device);
+    if (dump_.is_on()) dump_.write("trace.txt", to_text(graph));
+    if (split_) {
+      const auto split = [&] {
+        return split_over_units(remove_dead_code(graph), *split_, split_load_);
+      };
+      graph = run_pass("split_over_units", split, dump_);
+    } else if (has_prelude(graph)) {
+      graph = run_pass(
+          "products_as_convolutions", [&] { return products_as_convolutions(graph); }, dump_);
+    }
     graph = rewrite(std::move(graph), level_, dump_);
     Executable executable = saver_.options().budget ? within_budget(graph, *saver_.options().budget)
                                                     : with_no_budget(std::move(graph));
@@ -259,6 +272,8 @@ class Compiler {
   MemorySaver& saver_;
   CompileTimes& times_;
   int64_t expected_bytes_;
+  const std::optional<UnitGrid>& split_;
+  SplitLoad& split_load_;
   IrDump& dump_;
   IrDump no_dump_;
 };

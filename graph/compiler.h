@@ -4,6 +4,7 @@
 #include "graph/executable.h"
 #include "graph/ir_dump.h"
 #include "graph/saving/saver.h"
+#include "graph/split/grid.h"
 #include "ops/kernels/chooser.h"
 
 namespace tandem {
@@ -22,7 +23,10 @@ struct CompileContext {
   MemorySaver saver;
   // Tensors that will exist while a step runs, though they do not yet. A budget covers them too.
   int64_t expected_bytes = 0;
+  std::optional<UnitGrid> split;
   CompileTimes times;
+  // Of the last step that was split.
+  SplitLoad split_load;
 };
 
 // Throws OutOfMemory, before any tuning if it can tell by then, when the step cannot fit.

@@ -72,7 +72,6 @@ Graph run_pass(std::string_view name, const std::function<Graph()>& pass, IrDump
 }
 
 Graph rewrite(Graph graph, int level, IrDump& dump) {
-  if (dump.is_on()) dump.write("trace.txt", to_text(graph));
   return run_passes(kRewrites, std::move(graph), level, dump);
 }
 

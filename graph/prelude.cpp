@@ -5,6 +5,7 @@
 #include "graph/passes/passes.h"
 #include "graph/rewriter.h"
 #include "ops/cpu/conv/families.h"
+#include "ops/defs/rearrange.h"
 #include "ops/tensor_impl.h"
 
 namespace tandem {
@@ -12,7 +13,7 @@ namespace {
 
 // A function may capture its images too, and then its calls must still do the work.
 bool only_prepares(const Node& node) {
-  return node.is_view() || node.op.is_loop() || is_one_of<PackWeight>(node.op);
+  return node.is_view() || node.op.is_loop() || is_one_of<PackWeight, Rearrange>(node.op);
 }
 
 Graph pack_steady_weights(const Graph& graph) {

@@ -3,8 +3,11 @@ find_package(PNG REQUIRED)
 find_package(nlohmann_json 3.11 CONFIG REQUIRED)
 
 find_path(TANDEM_BOOST_DIR boost/math/distributions/students_t.hpp REQUIRED)
+find_package(ONNX 1.18 CONFIG REQUIRED)
+tandem_add_schema(model_file)
 tandem_add_part(tandem_integration EXCLUDE cli
-  LINK JPEG::JPEG PNG::PNG ZLIB::ZLIB nlohmann_json::nlohmann_json)
+  LINK JPEG::JPEG PNG::PNG ZLIB::ZLIB nlohmann_json::nlohmann_json flatbuffers::flatbuffers
+       ONNX::onnx ONNX::onnx_proto protobuf::libprotobuf)
 tandem_embed(harness/sweep_page.js)
 set_source_files_properties(harness/statistics.cpp PROPERTIES
   COMPILE_OPTIONS "-O0;-idirafter${TANDEM_BOOST_DIR}")
@@ -23,5 +26,5 @@ target_link_libraries(tandem_cli PRIVATE tandem tandem_private CLI11::CLI11 indi
                                          nlohmann_json::nlohmann_json)
 # These run once, and optimising their vendor headers would only slow the build.
 set_source_files_properties(${cli_sources} harness/sweep_folder.cpp harness/sweep_views.cpp
-  training/checkpoint.cpp training/report.cpp PROPERTIES COMPILE_OPTIONS -O0)
+  harness/compile_log.cpp training/checkpoint.cpp training/report.cpp PROPERTIES COMPILE_OPTIONS -O0)
 install(TARGETS tandem_cli)

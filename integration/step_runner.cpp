@@ -70,6 +70,7 @@ struct StepRunner::State {
         warn("the checkpoint's quantiser had other layers or bits, so this one starts afresh");
       }
       found = executables.emplace(key, std::move(compiled)).first;
+      stats.split_load = context.split_load;
       ++stats.compiles;
     }
     if (last_executable != &found->second) {
@@ -167,6 +168,8 @@ StepRunner::~StepRunner() = default;
 KernelPolicy& StepRunner::policy() { return state_->chooser.policy(); }
 
 void StepRunner::expect_bytes(int64_t bytes) { state_->context.expected_bytes = bytes; }
+
+void StepRunner::split_over(const std::optional<UnitGrid>& grid) { state_->context.split = grid; }
 
 void StepRunner::prepare(std::span<const TensorType> types, Device device) {
   if (state_->options.eager) {

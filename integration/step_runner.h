@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "graph/saving/estimate.h"
+#include "graph/split/grid.h"
 #include "ops/tuning.h"
 #include "tandem/compile.h"
 
@@ -41,6 +42,8 @@ struct StepStats {
   Savings savings;
   // What the swap space could take. Zero unless the step swaps.
   int64_t swap_capacity = 0;
+  // Of the last step that was compiled. It has no units unless that was split.
+  SplitLoad split_load;
 };
 
 class StepRunner {
@@ -52,6 +55,8 @@ class StepRunner {
   KernelPolicy& policy();
   // Tensors that do not exist yet, but will while a step runs. A budget leaves room for them.
   void expect_bytes(int64_t bytes);
+  // Splits each convolution and matrix product of the steps compiled from now on.
+  void split_over(const std::optional<UnitGrid>& grid);
 
   // Does all the work that precedes a first call with these types, without any input, and changes
   // no tensor. Throws OutOfMemory, with the size needed, if the step cannot fit; that comes before

@@ -134,6 +134,10 @@ Value VectorEmitter::call(ScalarFn fn, Value a, Value b, Value c) const {
       return b_.create<mlir::math::SqrtOp>(a);
     case ScalarFn::kTanh:
       return b_.create<mlir::math::TanhOp>(a);
+    case ScalarFn::kErf:
+      return b_.create<mlir::math::ErfOp>(a);
+    case ScalarFn::kFloor:
+      return b_.create<mlir::math::FloorOp>(a);
     case ScalarFn::kRoundToBF16:
       return b_.create<arith::BitcastOp>(a.getType(),
                                          b_.create<arith::AndIOp>(rounded_bits(a), bits(~0xffff)));

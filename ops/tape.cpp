@@ -45,7 +45,7 @@ namespace {
 
 Tensors keep(TensorSpan tensors, uint32_t which) {
   Tensors kept(tensors.size());
-  for (size_t i = 0; i < tensors.size(); ++i) {
+  for (size_t i = 0; which != 0 && i < tensors.size(); ++i) {
     if ((which & operands(i)) == 0) continue;
     kept[i] = tensors[i].detach();
     if (const auto& buffer = kept[i].impl()->buffer) {

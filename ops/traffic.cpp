@@ -2,7 +2,9 @@
 
 #include "ops/defs/fused.h"
 #include "ops/defs/fused_conv.h"
+#include "ops/defs/gather.h"
 #include "ops/defs/quantize.h"
+#include "ops/defs/rearrange.h"
 #include "ops/defs/swap.h"
 
 namespace tandem {
@@ -25,6 +27,12 @@ int64_t bytes_moved(const Op& op, TypeSpan in, TypeSpan out) {
   if (const auto* conv = op.get_if<FusedConv>()) {
     std::ranges::for_each(conv->prologues, note);
     if (conv->epilogue) note(*conv->epilogue);
+  }
+  if (op.get_if<Gather>() != nullptr) reads[0] = std::min(reads[0], out[0].bytes());
+  if (const auto* rearrange = op.get_if<Rearrange>()) {
+    for (size_t i = 0; i < in.size(); ++i) {
+      reads[i] = std::min(reads[i], rearrange->boxes[i].elements() * size_of(in[i].dtype()));
+    }
   }
   if (const auto* quantize = op.get_if<Quantize>()) {
     reads[Quantize::kPool] = reads[Quantize::kControls] = 0;

@@ -92,6 +92,11 @@ void sgd_update(Tensor& weight, Tensor& velocity, const Tensor& gradient, const 
   if (velocity.defined()) velocity.assign(updated[1]);
 }
 
+std::optional<float> momentum_of_statistics(const Op& op) {
+  const auto* update = op.get_if<RunningStatistics>();
+  return update != nullptr ? std::optional(update->momentum) : std::nullopt;
+}
+
 void update_running_statistics(Tensor& mean, Tensor& variance, const BatchNormResult& batch,
                                float momentum) {
   const NoGrad no_grad;

@@ -1,6 +1,8 @@
 // The state updates of a training step. Each is one pass over memory, in every mode.
 #pragma once
 
+#include <optional>
+
 #include "tandem/ops.h"
 
 namespace tandem {
@@ -15,5 +17,9 @@ void sgd_update(Tensor& weight, Tensor& velocity, const Tensor& gradient, const 
 // Moves the running statistics towards the batch's, by `momentum`, with the variance unbiased.
 void update_running_statistics(Tensor& mean, Tensor& variance, const BatchNormResult& batch,
                                float momentum);
+
+class Op;
+// The momentum, if the op is that update.
+std::optional<float> momentum_of_statistics(const Op& op);
 
 }  // namespace tandem

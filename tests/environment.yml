@@ -7,6 +7,8 @@ dependencies:
   - pytorch=2.13.0=cpu_mkl*
   - torchvision=0.28.0=cpu*
   - onnx=1.22
+  - timm=1
+  - transformers=5
   - safetensors
   - gperftools
   - huggingface_hub
@@ -22,4 +24,5 @@ dependencies:
   - pip
   - pip:
       - onnxruntime==1.*
+      - onnxscript==0.*
       - playwright==1.*

@@ -13,6 +13,9 @@ Graph remove_dead_code(const Graph& graph);
 Graph merge_duplicates(const Graph& graph);
 // Moves an inference batch norm into the weights of the convolution before it.
 Graph fold_batch_norm(const Graph& graph);
+// Makes each product with a steady weight a 1x1 convolution, which a CPU packs once and fuses into.
+Graph products_as_convolutions(const Graph& graph);
+
 // Turns library ops into maps and reductions, for `fuse`.
 Graph decompose(const Graph& graph);
 // Joins an f16 convolution and the statistics that a batch norm takes of it, for cuDNN.

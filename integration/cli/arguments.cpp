@@ -3,6 +3,7 @@
 #include <CLI/CLI.hpp>
 #include <fmt/ranges.h>
 
+#include "integration/cli/model_flags.h"
 #include "integration/cli/rank_resolution.h"
 #include "integration/version.h"
 #include "runtime/error.h"
@@ -11,12 +12,38 @@ namespace tandem {
 namespace {
 
 bool runs_kernels(Command command) {
-  return command != Command::kCompile && command != Command::kPlan && command != Command::kMaxBatch;
+  return command != Command::kCompile && command != Command::kCompileSweep &&
+         command != Command::kPlan && command != Command::kMaxBatch;
 }
 
 bool runs_model(Command command) {
   return command != Command::kDoctor && command != Command::kProfile && command != Command::kDiff &&
          command != Command::kFit;
+}
+
+void add_target_flag(const FlagGroup& flags, Arguments& arguments, ModeFlags& mode) {
+  flags.text("--target", "NAME", "A device, or an absent GPU: cuda:sm_80, cuda:sm_89, cuda:sm_90",
+             [&](const std::string& name) {
+               arguments.workload_flags.push_back("--device=" + (mode.device = name));
+             });
+}
+
+void add_flags_of_compile_sweep(CLI::App& app, Arguments& arguments, ModeFlags& mode) {
+  const FlagGroup own(app, "OPTIONS");
+  add_compile_sweep_flags(own, arguments.compile_sweep);
+  own.path("-o,--output", "The folder for the log (compile-sweep-UNITS)", &arguments.output);
+  add_threads_flag(own);
+  add_target_flag(own, arguments, mode);
+  // Each model gets those of its own inputs.
+  add_input_shape_flag(own, arguments.options);
+  const FlagGroup passed(app, "OPTIONS", &arguments.workload_flags);
+  add_batch_flag(passed, arguments.options, "the model's, else 1");
+  passed.integer("--image-size", "Height and width (the model's)", &arguments.options.image_size,
+                 1);
+  passed.text("--dtype", "TYPE", "fp32, bf16 or fp16 (fp32)",
+              [&](const std::string& name) { arguments.options.dtype = parse_precision(name); });
+  passed.text("--device", "NAME", "As --target (auto)",
+              [&](const std::string& name) { mode.device = name; });
 }
 
 void add_flags(CLI::App& app, Command command, Arguments& arguments, ModeFlags& mode) {
@@ -28,6 +55,7 @@ void add_flags(CLI::App& app, Command command, Arguments& arguments, ModeFlags& 
   if (command == Command::kProfile) return add_profile_flags(own, arguments.analysis);
   if (command == Command::kDiff) return add_diff_flags(own, arguments.analysis);
   if (command == Command::kFit) return add_fit_flags(own, arguments.capacity, &arguments.output);
+  if (command == Command::kCompileSweep) return add_flags_of_compile_sweep(app, arguments, mode);
   if (command == Command::kMaxBatch) add_max_batch_flags(own, arguments.capacity);
   if (command == Command::kMassif)
     own.path("-o,--output", "For ms_print (massif.out.PID)", &arguments.output);
@@ -49,20 +77,25 @@ void add_flags(CLI::App& app, Command command, Arguments& arguments, ModeFlags& 
                &arguments.tolerance);
   }
 
-  if (command == Command::kCompile) {
+  if (command == Command::kCompile || command == Command::kRun) {
     own.text("MODEL", "NAME", "As --model", [&](const std::string& name) { options.model = name; });
+  }
+  if (command == Command::kRun) {
+    own.path("--input", "A safetensors file with the model's inputs, by name", &arguments.input);
+    own.path("-o,--output", "The safetensors file for its outputs", &arguments.output);
+  }
+  if (command == Command::kCompile) {
+    own.path("-o,--output", "Write the model as a .tdm file", &arguments.output);
     own.boolean("--train", "The training step, not inference (no)", &mode.trains);
   }
-  if (!runs_kernels(command)) {
-    own.text("--target", "NAME", "A device, or an absent GPU: cuda:sm_80, cuda:sm_89, cuda:sm_90",
-             [&mode, record](const std::string& name) {
-               record->push_back("--device=" + (mode.device = name));
-             });
-  }
+  if (!runs_kernels(command)) add_target_flag(own, arguments, mode);
 
   add_model_flags({app, "MODEL AND DATA", record}, options);
+  add_input_shape_flag({app, "MODEL AND DATA", record}, options);
+  add_data_flags({app, "MODEL AND DATA", record}, options);
   if (command != Command::kSweep && command != Command::kVerify) {
     add_mode_flags({app, "MODE", record}, mode, options);
+    add_split_flags({app, "MODE", record}, mode, options);
   }
   add_device_flags({app, "DEVICE", record}, mode, options);
   if (command != Command::kSweep) add_method_flag({app, "MEMORY", record}, options);
@@ -70,8 +103,11 @@ void add_flags(CLI::App& app, Command command, Arguments& arguments, ModeFlags& 
   add_learning_flags({app, "LEARNING", record}, options);
   // The others look at one step. They accept these, so that a training line can be reused.
   const bool runs_steps = command == Command::kTrain || command == Command::kSweep ||
-                          command == Command::kMassif || command == Command::kMaxBatch;
+                          command == Command::kMassif || command == Command::kMaxBatch ||
+                          command == Command::kRun;
   add_length_flags({app, runs_steps ? "LENGTH" : "", &arguments.length_flags}, options);
+  if (command == Command::kRun)
+    own.path("--dump-prof", "Write a profile of the timed steps", &options.profile);
   if (command != Command::kTrain) return;
   add_joining_flags({app, "DEVICE"}, mode.ranks);
   add_file_flags({app, "FILES"}, options);
@@ -82,7 +118,7 @@ struct CommandInfo {
   const char* name;
   const char* help;
 };
-constexpr std::array<CommandInfo, 12> kCommands{{
+constexpr std::array<CommandInfo, 14> kCommands{{
     {Command::kTrain, "train", "Train a model or time it; the command when only flags are given"},
     {Command::kSweep, "sweep", "Compare modes, memory methods, batch sizes and numbers of ranks"},
     {Command::kProfile, "profile", "Show where a step's time and memory go"},
@@ -91,7 +127,10 @@ constexpr std::array<CommandInfo, 12> kCommands{{
     {Command::kMassif, "massif", "Train under Valgrind's massif, and name the tensors at the peak"},
     {Command::kTune, "tune", "Time the algorithms for each convolution"},
     {Command::kVerify, "verify", "Check that two modes train alike"},
-    {Command::kCompile, "compile", "Compile a step without running it, also for an absent GPU"},
+    {Command::kRun, "run", "Compute a model's outputs from a file of its inputs"},
+    {Command::kCompile, "compile", "Compile a step without running it, and save it as a .tdm file"},
+    {Command::kCompileSweep, "compile-sweep",
+     "Compile models for every way to split them over compute units"},
     {Command::kPlan, "plan", "Work out a step's memory without allocating it"},
     {Command::kMaxBatch, "max-batch", "Find the largest batch that fits, and its throughput"},
     {Command::kFit, "fit", "Fit memory and time to the batch size, and say which method pays"},
@@ -139,7 +178,7 @@ std::optional<Arguments> parse_arguments(std::vector<std::string> command_line) 
   Arguments arguments{.command_line = std::move(command_line)};
   ModeFlags mode;
 
-  CLI::App app("Trains image classifiers in eager, static, fast-run and JIT modes.", "tandem");
+  CLI::App app("Trains and runs models in eager, static, fast-run and JIT modes.", "tandem");
   app.footer("`tandem COMMAND --help` lists a command's flags.");
   app.set_version_flag("--version", fmt::format("tandem {}", version()));
   app.require_subcommand(1);
@@ -158,6 +197,13 @@ std::optional<Arguments> parse_arguments(std::vector<std::string> command_line) 
   } catch (const CLI::ParseError& error) {
     fail("{}\n`tandem {} --help` lists the flags.", error.what(), words.front());
   }
+  if (arguments.command == Command::kCompile || arguments.command == Command::kRun) {
+    if (mode.trains && arguments.options.only_inference)
+      fail("--train contradicts --only-inference: leave one out");
+    arguments.options.only_inference = !mode.trains;
+  }
+  if (runs_model(arguments.command)) take_defaults_from_model(mode, arguments.options);
+  if (arguments.command == Command::kCompile && !mode.names_level()) mode.fuses = true;
   arguments.options.compile = resolve_mode(mode, arguments.options.compile);
   if (!runs_model(arguments.command)) return arguments;
   if (arguments.command == Command::kMassif && mode.device == "auto") mode.device = "cpu";
@@ -166,11 +212,6 @@ std::optional<Arguments> parse_arguments(std::vector<std::string> command_line) 
          mode.device);
   }
   resolve_rank_and_device(mode, arguments);
-  if (arguments.command == Command::kCompile) {
-    if (mode.trains && arguments.options.only_inference)
-      fail("--train contradicts --only-inference: leave one out");
-    arguments.options.only_inference = !mode.trains;
-  }
   return arguments;
 }
 

@@ -6,6 +6,7 @@
 
 #include "integration/cli/analysis_flags.h"
 #include "integration/cli/capacity_flags.h"
+#include "integration/harness/compile_sweep.h"
 #include "integration/harness/sweep.h"
 #include "integration/ranks/placement.h"
 #include "integration/training/options.h"
@@ -17,7 +18,9 @@ enum class Command : uint8_t {
   kSweep,
   kTune,
   kVerify,
+  kRun,
   kCompile,
+  kCompileSweep,
   kPlan,
   kMaxBatch,
   kFit,
@@ -35,9 +38,11 @@ struct Arguments {
   bool tunes_plan = false;
   std::vector<std::string> modes;
   std::optional<double> tolerance;
+  std::filesystem::path input;
   std::filesystem::path output;
   AnalysisOptions analysis;
   SweepOptions sweep;
+  CompileSweepOptions compile_sweep;
   CapacityOptions capacity;
   // Set if this process is one of several ranks.
   std::optional<Placement> placement;

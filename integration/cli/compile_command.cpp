@@ -4,51 +4,15 @@
 #include "integration/cli/commands.h"
 #include "integration/cli/figures.h"
 #include "integration/cli/json_output.h"
-#include "integration/cli/progress_display.h"
-#include "integration/training/learner.h"
+#include "integration/cli/prepared_step.h"
+#include "integration/imported/inference.h"
+#include "integration/imported/tdm_file.h"
+#include "integration/training/output_paths.h"
 #include "runtime/error.h"
 #include "runtime/types.h"
 
 namespace tandem {
 namespace {
-
-struct PreparedStep {
-  std::string title;
-  StepStats stats;
-  std::map<std::string, int64_t> families;
-  // For the whole step. Unknown for an absent device.
-  std::optional<int64_t> room;
-
-  bool fits_swap() const { return stats.savings.swapped_bytes <= stats.swap_capacity; }
-  bool fits() const { return stats.planned_bytes <= room.value() && fits_swap(); }
-};
-
-PreparedStep prepare_step(const TrainOptions& options, bool is_dry_run, bool tunes) {
-  check_options(options);
-  Backend& backend = options.device.backend();
-  PreparedStep step;
-  if (!backend.is_absent()) step.room = backend.allocator().available_bytes();
-
-  const Workload workload(options);
-  const Task task = options.only_inference ? Task::kInference : Task::kTraining;
-  Learner learner(options, workload);
-  ProgressDisplay display;
-  if (tunes) learner.on_tuning_progress(std::bind_front(&ProgressDisplay::show, &display));
-  StepRunner& runner = learner.runner(task);
-  runner.policy().is_dry_run = is_dry_run;
-  runner.policy().tunes_when_dry = tunes;
-  const TensorType images = Feed(options, workload, task).image_type(0);
-  learner.prepare(task, images);
-
-  step.title =
-      fmt::format("{} {}, {} mode, batch {}, {}x{}, {}{}, for {}: {}", options.model,
-                  options.only_inference ? "inference" : "training", mode_name(options.compile),
-                  images.dim(0), images.dim(2), images.dim(3), precision_name(options.dtype),
-                  uses_tf32(options) ? " with TF32" : "", backend.name(), backend.hardware());
-  step.stats = runner.stats();
-  step.families = runner.kernel_families();
-  return step;
-}
 
 Json encode(const PreparedStep& step) {
   const StepStats& stats = step.stats;
@@ -69,6 +33,27 @@ Json encode(const PreparedStep& step) {
 
 void print_line(std::string_view title, const std::string& text) {
   fmt::print("{:<18} {}\n", title, text);
+}
+
+Json encode(const UnitGrid& grid, const SplitLoad& load) {
+  return {{"units", {grid.channels, grid.rows, grid.columns}},
+          {"ops", load.ops},
+          {"busiest_flops", load.busiest().flops},
+          {"busiest_bytes", load.busiest().bytes},
+          {"halo_bytes", load.halo_bytes},
+          {"halo_overhead", load.halo_overhead()},
+          {"imbalance", load.imbalance()}};
+}
+
+void print_split(const UnitGrid& grid, const SplitLoad& load) {
+  print_line("Split", fmt::format("{}: {} convolutions and products over {} units", grid, load.ops,
+                                  grid.units()));
+  print_line("Busiest unit", fmt::format("{} MFLOP and {}",
+                                         figure(1e-6 * static_cast<double>(load.busiest().flops)),
+                                         format_bytes(load.busiest().bytes)));
+  print_line("Halo overhead",
+             fmt::format("{} of the convolutions' input", percent(load.halo_overhead())));
+  print_line("Imbalance", fmt::format("{} more FLOPs than the mean", percent(load.imbalance())));
 }
 
 void print_memory(const PreparedStep& step) {
@@ -102,7 +87,12 @@ void print_memory(const PreparedStep& step) {
 
 ExitCode run_compile(const Arguments& arguments) {
   if (arguments.options.compile.eager) fail("eager mode compiles no graph: choose another mode");
-  const PreparedStep step = prepare_step(arguments.options, /*is_dry_run=*/false, /*tunes=*/true);
+  check_output_path("--output", arguments.output, input_files(arguments.options));
+  const PreparedStep step = compile_step(arguments.options);
+  if (!arguments.output.empty()) {
+    imported::write_tdm(arguments.output, *imported::open_with_weights(arguments.options).network,
+                        step.record);
+  }
   const StepStats& stats = step.stats;
   if (arguments.json) {
     Json result = encode(step);
@@ -114,6 +104,7 @@ ExitCode run_compile(const Arguments& arguments) {
                      {"tune", stats.tune_seconds},
                      {"jit", stats.jit_seconds},
                      {"kernels", stats.kernel_seconds}}}});
+    if (step.record.split) result["split"] = encode(*step.record.split, stats.split_load);
     print_versioned(result);
     return ExitCode::kDone;
   }
@@ -128,13 +119,13 @@ ExitCode run_compile(const Arguments& arguments) {
       fmt::format("trace {:.2f}, plan {:.2f}, tune {:.2f}, JIT {:.2f}, library kernels {:.2f}",
                   stats.trace_seconds, stats.plan_seconds, stats.tune_seconds, stats.jit_seconds,
                   stats.kernel_seconds));
+  if (step.record.split) print_split(*step.record.split, stats.split_load);
   print_memory(step);
   return ExitCode::kDone;
 }
 
 ExitCode run_plan(const Arguments& arguments) {
-  const PreparedStep step =
-      prepare_step(arguments.options, /*is_dry_run=*/true, arguments.tunes_plan);
+  const PreparedStep step = plan_step(arguments.options, arguments.tunes_plan);
   if (arguments.json) {
     print_versioned(encode(step));
   } else {

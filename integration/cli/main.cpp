@@ -55,6 +55,10 @@ ExitCode run(const Arguments& arguments) {
       return run_verify(arguments);
     case Command::kCompile:
       return run_compile(arguments);
+    case Command::kCompileSweep:
+      return run_compile_sweep(arguments);
+    case Command::kRun:
+      return run_inference(arguments);
     case Command::kPlan:
       return run_plan(arguments);
     case Command::kMaxBatch:

@@ -1,5 +1,6 @@
 // Runs `train` under massif, which sees bytes and stacks, with a profile, which has the names.
 
+#include <fcntl.h>
 #include <unistd.h>
 
 #include "integration/child_process.h"
@@ -12,10 +13,12 @@
 #include "integration/training/report.h"
 #include "profiler/files/massif_file.h"
 #include "profiler/files/profile_file.h"
+#include "runtime/descriptor.h"
 #include "runtime/files.h"
 #include "runtime/scratch_folder.h"
 #include "runtime/text.h"
 #include "runtime/types.h"
+#include "runtime/valgrind.h"
 
 namespace tandem {
 namespace {
@@ -27,6 +30,8 @@ struct MassifRun {
   profiler::MassifPeak massif;
   profiler::Profile profile;
   int64_t reported_bytes = 0;
+  // The highest in massif's own file, which may have missed the peak.
+  profiler::MassifPeak drawn;
 };
 
 // Valgrind expands % in the names of its files.
@@ -65,7 +70,8 @@ void print_as_json(const MassifRun& run, const fs::path& output) {
   for (const auto& [label, bytes] : peak.tensors)
     tensors.push_back({{"name", label.name}, {"role", format_as(label.role)}, {"bytes", bytes}});
   print_versioned({{"massif_file", output.string()},
-                   {"snapshot", run.massif.snapshot},
+                   {"snapshot", run.drawn.snapshot},
+                   {"snapshot_tensor_bytes", run.drawn.tensor_bytes()},
                    {"heap_bytes", run.massif.heap_bytes},
                    {"tensor_bytes", run.massif.tensor_bytes()},
                    {"arena_bytes", run.massif.arena_bytes},
@@ -92,9 +98,10 @@ void print_as_text(const MassifRun& run, const fs::path& output) {
   table.add_row({"the step's named tensors", format_bytes(named_bytes), against(named_bytes)});
   table.add_row(
       {"the report's peak", format_bytes(run.reported_bytes), against(run.reported_bytes)});
-  fmt::print("{}\nThe tensors peak in snapshot {} of {}. ms_print draws them all from {}.\n\n{}\n",
-             run.profile.title(), massif.snapshot, massif.snapshots, one_line(output.string()),
-             table.format());
+  fmt::print(
+      "{}\nms_print draws the {} snapshots of {}. Number {} has the most tensors: {}.\n\n{}\n",
+      run.profile.title(), run.drawn.snapshots, one_line(output.string()), run.drawn.snapshot,
+      format_bytes(run.drawn.tensor_bytes()), table.format());
   if (static_cast<double>(massif.tensor_bytes()) > 1.05 * static_cast<double>(named_bytes)) {
     fmt::print(
         "Massif's peak is outside the step, such as in tuning, so these are not its tensors.\n");
@@ -112,12 +119,17 @@ ExitCode run_massif(const Arguments& arguments) {
   const fs::path output = arguments.output.empty()
                               ? fs::path(fmt::format("massif.out.{}", getpid()))
                               : arguments.output;
-  check_output_path("--output", output, {options.data, options.weights});
+  check_output_path("--output", output, input_files(options));
 
   const ScratchFolder scratch;
+  // Valgrind would cut a path at its first space.
+  const FileDescriptor peak(open((scratch / "peak").c_str(), O_CREAT | O_WRONLY | O_CLOEXEC, 0600));
   const ChildEnd child =
       ChildProcess(command_for(arguments, scratch / "massif", scratch / "profile"),
-                   {.output = scratch / "report"})
+                   {.output = scratch / "report",
+                    .variables = {fmt::format("{}=/proc/self/fd/{}", valgrind::kPeakFileVariable,
+                                              peak.get())},
+                    .inherited = peak.get()})
           .wait();
   if (child.exit_code == kNotStarted)
     fail("valgrind is not on PATH: install it, or use `./dev run massif`");
@@ -127,9 +139,10 @@ ExitCode run_massif(const Arguments& arguments) {
 
   const MappedFile massif(scratch / "massif");
   write_file(output, massif.bytes());
-  const MassifRun run{profiler::find_massif_peak(massif.bytes()),
+  const MassifRun run{profiler::find_massif_peak(MappedFile(scratch / "peak").bytes()),
                       profiler::read_profile(scratch / "profile"),
-                      read_report(MappedFile(scratch / "report").bytes()).peak_tensor_bytes};
+                      read_report(MappedFile(scratch / "report").bytes()).peak_tensor_bytes,
+                      profiler::find_massif_peak(massif.bytes())};
   arguments.json ? print_as_json(run, output) : print_as_text(run, output);
   return ExitCode::kDone;
 }

@@ -69,6 +69,13 @@ void ProgressDisplay::draw_bar(double done, std::string_view detail) {
   is_drawn_ = true;
 }
 
+void ProgressDisplay::show_tuning(KernelPolicy& policy) {
+  policy.on_progress = [this](int done, int total) {
+    show("tuning", static_cast<double>(done) / std::max(total, 1),
+         fmt::format("convolution {}/{}", done, total));
+  };
+}
+
 void ProgressDisplay::wipe() {
   if (std::exchange(is_drawn_, false)) std::cerr << '\r' << kEraseRestOfLine << std::flush;
 }

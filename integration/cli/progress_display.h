@@ -4,6 +4,7 @@
 #include <string>
 #include <string_view>
 
+#include "ops/tuning.h"
 #include "runtime/stopwatch.h"
 
 namespace indicators {
@@ -20,6 +21,8 @@ class ProgressDisplay {
 
   // `done` is in [0, 1]. At 1 the bar is wiped, to make way for the results.
   void show(std::string_view activity, double done, std::string_view detail);
+  // From now on, shows how far fast-run has got. It must outlive that work.
+  void show_tuning(KernelPolicy& policy);
   void wipe();
 
  private:

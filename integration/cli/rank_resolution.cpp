@@ -58,7 +58,8 @@ void resolve_rank_and_device(ModeFlags flags, Arguments& arguments) {
   // The other commands look at one rank's step.
   if (!trains) share_threads(options.ranks);
   // A sweep only checks its flags, and an open GPU would take memory from its cells.
-  if (arguments.command == Command::kSweep && wants_any_gpu(flags.device) && cuda::has_gpu()) {
+  if ((arguments.command == Command::kSweep || arguments.command == Command::kCompileSweep) &&
+      wants_any_gpu(flags.device) && cuda::has_gpu()) {
     options.device = Device("cuda:sm_90");
     return;
   }

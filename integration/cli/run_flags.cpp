@@ -2,6 +2,7 @@
 
 #include <limits>
 
+#include "graph/pipeline.h"
 #include "integration/training/memory_flags.h"
 #include "ops/codes/coding.h"
 
@@ -14,13 +15,17 @@ constexpr int64_t kMaxThreads = 1024;
 
 void add_model_flags(const FlagGroup& flags, TrainOptions& options) {
   flags.text("--arch,--model", "NAME",
-             "resnet18/34/50/101/152 or preact_resnet20/56/110/164/1001 (resnet50)",
+             "resnet18/34/50/101/152, preact_resnet20/56/110/164/1001, or an .onnx or .tdm file "
+             "(resnet50)",
              [&](const std::string& name) { options.model = name; });
   flags.integer("--image-size", "Height and width (from the data, else the model)",
                 &options.image_size, 1);
   flags.integer("--num-classes", "Classes (from the data, else the weights, else the model)",
                 &options.classes, 1);
   flags.path("--weights", "Start from this safetensors file", &options.weights);
+}
+
+void add_data_flags(const FlagGroup& flags, TrainOptions& options) {
   flags.path("--data", "Image folders, CIFAR, IDX or .safetensors (one random batch)",
              &options.data);
   flags.integer("-j,--workers", "Threads that load data; 0 is automatic (0)",
@@ -58,8 +63,16 @@ void add_device_flags(const FlagGroup& flags, ModeFlags& mode, TrainOptions& opt
   flags.boolean("--tf32", "Let fp32 use a GPU's tensor cores (no)", &options.compile.tf32);
 }
 
+void add_batch_flag(const FlagGroup& flags, TrainOptions& options, const std::string& usual) {
+  flags.text("-b,--batch-size", "N", fmt::format("Images in a step, for each rank ({})", usual),
+             [&](const std::string& size) {
+               options.batch_size = parse_integer(size, 1, kMaxCount);
+               options.has_batch_size = true;
+             });
+}
+
 void add_size_flags(const FlagGroup& flags, ModeFlags& mode, TrainOptions& options) {
-  flags.integer("-b,--batch-size", "Images in a step, for each rank (64)", &options.batch_size, 1);
+  add_batch_flag(flags, options, "64");
   flags.integer("-n,--num-gpu", "Ranks, each a process (1)", &mode.ranks.count, 1, kMostRanks);
 }
 
@@ -181,6 +194,12 @@ CompileOptions resolve_mode(const ModeFlags& flags, const CompileOptions& rest) 
   options.eager = flags.eager.value_or(options.eager);
   options.opt_level = flags.opt_level.value_or(options.opt_level);
   options.fast_run = flags.fast_run.value_or(options.fast_run);
+  if (flags.fuses && *flags.fuses != (options.opt_level == kHighestLevel)) {
+    if (flags.opt_level)
+      fail("--fuse={} contradicts --opt-level {}: leave one out", *flags.fuses ? "yes" : "no",
+           *flags.opt_level);
+    options.opt_level = kHighestLevel - (*flags.fuses ? 0 : 1);
+  }
   return options;
 }
 

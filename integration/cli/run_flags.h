@@ -11,10 +11,13 @@ namespace tandem {
 
 // They override what --mode is short for, wherever they stand on the line.
 struct ModeFlags {
+  bool names_level() const { return mode || eager || opt_level || fuses; }
+
   std::optional<std::string> mode;
   std::optional<bool> eager;
   std::optional<int> opt_level;
   std::optional<bool> fast_run;
+  std::optional<bool> fuses;
   // Opening a GPU is slow, so only the last one named is opened.
   std::string device = "auto";
   bool trains = false;
@@ -22,9 +25,11 @@ struct ModeFlags {
 };
 
 void add_model_flags(const FlagGroup& flags, TrainOptions& options);
+void add_data_flags(const FlagGroup& flags, TrainOptions& options);
 void add_threads_flag(const FlagGroup& flags);
 void add_device_flags(const FlagGroup& flags, ModeFlags& mode, TrainOptions& options);
 void add_learning_flags(const FlagGroup& flags, TrainOptions& options);
+void add_batch_flag(const FlagGroup& flags, TrainOptions& options, const std::string& usual);
 // One batch size and one number of ranks, where a sweep takes lists.
 void add_size_flags(const FlagGroup& flags, ModeFlags& mode, TrainOptions& options);
 void add_joining_flags(const FlagGroup& flags, RankFlags& ranks);

@@ -21,7 +21,10 @@ Tolerances choose_tolerances(const Arguments& arguments) {
 
 StepSketches watch_step(TrainOptions options, const Workload& workload, const std::string& mode) {
   options.compile = with_mode(options.compile, mode);
-  if (options.compile.eager) options.compile.memory = {};
+  if (options.compile.eager) {
+    options.compile.memory = {};
+    options.split.reset();
+  }
   const Task task = options.only_inference ? Task::kInference : Task::kTraining;
   Learner learner(options, workload, kDampedBranchWeight);
   Feed feed(options, workload, task);

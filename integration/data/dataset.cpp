@@ -56,6 +56,22 @@ void Dataset::require_classes(int64_t count) const {
   }
 }
 
+int64_t count_classes(const Split& split) {
+  constexpr int64_t kMaxClasses = INT32_MAX;
+  int64_t classes = 0;
+  for (int64_t index = 0; index < split.size(); ++index) {
+    const int64_t label = split.label(index);
+    if (label < 0 || label >= kMaxClasses) {
+      fail(
+          "{} has the label {}, which is outside the classes: they are numbered from 0 to at most "
+          "{}",
+          split.label_source(index), label, kMaxClasses - 1);
+    }
+    classes = std::max(classes, label + 1);
+  }
+  return classes;
+}
+
 Dataset open_dataset(const fs::path& path) {
   std::error_code error;
   const fs::file_status status = fs::status(path, error);

@@ -53,6 +53,9 @@ struct Dataset {
   void require_classes(int64_t count) const;
 };
 
+// The largest label plus one. Throws InputError for a label that cannot be a class's number.
+int64_t count_classes(const Split& split);
+
 // Finds the format from what the path holds. Throws InputError.
 Dataset open_dataset(const std::filesystem::path& path);
 

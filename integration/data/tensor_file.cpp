@@ -9,8 +9,6 @@
 namespace tandem {
 namespace {
 
-constexpr int64_t kMaxClasses = INT32_MAX;
-
 class TensorSplit : public Split {
  public:
   explicit TensorSplit(const std::filesystem::path& path)
@@ -75,19 +73,10 @@ class TensorSplit : public Split {
 Dataset open_tensor_file(const std::filesystem::path& path) {
   const auto split = std::make_shared<TensorSplit>(path);
   Dataset data{.format = "safetensors",
+               .classes = count_classes(*split),
                .may_have_more_classes = true,
                .image_size = split->image_size(),
                .train = split};
-  for (int64_t index = 0; index < split->size(); ++index) {
-    const int64_t label = split->label(index);
-    if (label < 0 || label >= kMaxClasses) {
-      fail(
-          "{} has the label {}, which is outside the classes: they are numbered from 0 to at most "
-          "{}",
-          split->label_source(index), label, kMaxClasses - 1);
-    }
-    data.classes = std::max(data.classes, label + 1);
-  }
   data.fingerprint = split->fingerprint().describe(data);
   return data;
 }

@@ -253,20 +253,27 @@ std::vector<int64_t> SafetensorsReader::read_integers(const std::string& name) c
 
 void SafetensorsWriter::add_floats(std::string name, Shape shape,
                                    std::function<std::vector<float>()> values) {
-  TensorType type(DType::kF32, std::move(shape));
+  const TensorType type(DType::kF32, std::move(shape));
   auto write = [elements = type.elements(), fetch = std::move(values)](AtomicFile& file) {
     const std::vector<float> fetched = fetch();
     TANDEM_CHECK(std::ssize(fetched) == elements);
     file.write(bytes_of(fetched));
   };
-  add(std::move(name), {std::move(type), std::move(write)});
+  add(std::move(name), {"F32", type.shape(), sizeof(float), type.elements(), std::move(write)});
 }
 
 void SafetensorsWriter::add_integers(std::string name, Shape shape, std::vector<int64_t> values) {
-  TensorType type(DType::kI64, std::move(shape));
+  const TensorType type(DType::kI64, std::move(shape));
   TANDEM_CHECK(std::ssize(values) == type.elements());
   auto write = [kept = std::move(values)](AtomicFile& file) { file.write(bytes_of(kept)); };
-  add(std::move(name), {std::move(type), std::move(write)});
+  add(std::move(name), {"I64", type.shape(), sizeof(int64_t), type.elements(), std::move(write)});
+}
+
+void SafetensorsWriter::add_stored(std::string name, const StoredTensor& tensor) {
+  const int64_t element_bytes = std::ssize(tensor.bytes) / std::max<int64_t>(tensor.elements, 1);
+  add(std::move(name),
+      {tensor.dtype, tensor.shape, std::max<int64_t>(element_bytes, 1), tensor.elements,
+       [bytes = tensor.bytes](AtomicFile& file) { file.write(bytes); }});
 }
 
 void SafetensorsWriter::add(std::string name, Entry entry) {
@@ -282,13 +289,13 @@ void SafetensorsWriter::write(const std::filesystem::path& path, const Metadata&
   std::vector<const Entry*> order;
   int64_t offset = 0;
   // The wider type goes first, so that every tensor is aligned for readers that map the file.
-  for (const auto& [dtype, stored_as] : {std::pair{DType::kI64, "I64"}, {DType::kF32, "F32"}}) {
+  for (const int64_t element_bytes : {8, 4, 2, 1}) {
     for (const auto& [name, entry] : entries_) {
-      if (entry.type.dtype() != dtype) continue;
-      header[name] = {{"dtype", stored_as},
-                      {"shape", entry.type.shape()},
-                      {"data_offsets", {offset, offset + entry.type.bytes()}}};
-      offset += entry.type.bytes();
+      if (entry.element_bytes != element_bytes) continue;
+      const int64_t end = offset + entry.elements * element_bytes;
+      header[name] = {
+          {"dtype", entry.dtype}, {"shape", entry.shape}, {"data_offsets", {offset, end}}};
+      offset = end;
       order.push_back(&entry);
     }
   }

@@ -60,13 +60,18 @@ class SafetensorsWriter {
   // `values` gives the elements in row-major order, and is called by `write`.
   void add_floats(std::string name, Shape shape, std::function<std::vector<float>()> values);
   void add_integers(std::string name, Shape shape, std::vector<int64_t> values);
+  // Its bytes must stay valid until `write`.
+  void add_stored(std::string name, const StoredTensor& tensor);
 
   // Writes the file whole or not at all.
   void write(const std::filesystem::path& path, const Metadata& metadata = {}) const;
 
  private:
   struct Entry {
-    TensorType type;
+    std::string dtype;
+    Shape shape;
+    int64_t element_bytes;
+    int64_t elements;
     std::function<void(AtomicFile&)> write;
   };
   void add(std::string name, Entry entry);

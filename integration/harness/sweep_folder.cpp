@@ -27,6 +27,12 @@ using profiler::Json;
 constexpr int kVersion = 1;
 constexpr const char* kState = "sweep.json";
 
+void make_folder(const fs::path& path) {
+  std::error_code error;
+  fs::create_directories(path, error);
+  if (error) fail("cannot make the folder {}: {}", path.string(), error.message());
+}
+
 bool is_sound(const Sweep& sweep) {
   const auto is_sound_cell = [&](const Cell& cell) {
     return cell.label.find('/') == std::string::npos && cell.ranks > 0 &&
@@ -38,15 +44,16 @@ bool is_sound(const Sweep& sweep) {
 
 }  // namespace
 
-SweepFolder::SweepFolder(fs::path path) : path_(std::move(path)) {
-  for (const char* part : {"runs", "profiles"}) {
-    std::error_code error;
-    fs::create_directories(path_ / part, error);
-    if (error) fail("cannot make the folder {}: {}", (path_ / part).string(), error.message());
-  }
-  lock_ = FileDescriptor(open(path_.c_str(), O_RDONLY | O_CLOEXEC));
-  if (flock(lock_.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK)
-    fail("another sweep is at work in {}", path_.string());
+FileDescriptor claim_folder(const fs::path& path) {
+  make_folder(path);
+  FileDescriptor lock(open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  if (flock(lock.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK)
+    fail("another sweep is at work in {}", path.string());
+  return lock;
+}
+
+SweepFolder::SweepFolder(fs::path path) : path_(std::move(path)), lock_(claim_folder(path_)) {
+  for (const char* part : {"runs", "profiles"}) make_folder(path_ / part);
 }
 
 fs::path SweepFolder::file_of_run(const Cell& cell, size_t run, std::string_view extension) {

@@ -7,6 +7,9 @@
 
 namespace tandem {
 
+// Makes the folder, and keeps other sweeps out while the result lives. Throws InputError.
+FileDescriptor claim_folder(const std::filesystem::path& path);
+
 // Where a sweep keeps its files. docs/formats.md describes them.
 class SweepFolder {
  public:

@@ -23,6 +23,8 @@ struct ModelOptions {
   // The first weight of the last batch norm in each residual branch. At 1, a deep network amplifies
   // rounding errors.
   float branch_weight = 1;
+  // For dropout. Unlike `seed`, it differs between ranks.
+  uint64_t noise_seed = 0;
 };
 
 struct Architecture {

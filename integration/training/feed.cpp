@@ -97,7 +97,7 @@ Batch Feed::make_batch(Tensor images, std::vector<int64_t> labels, int64_t real_
 Batch Feed::random_batch() const {
   Random random{loader_options_.seed + loader_options_.rank};
   const TensorType type = image_type(0);
-  Tensor images = random_normal(type, random.bits(), /*deviation=*/1, device_);
+  Tensor images = workload_.random_images(type.dim(0), random.bits(), device_);
   std::vector<int64_t> labels(type.dim(0));
   for (int64_t& label : labels) label = random.below(workload_.classes);
   return make_batch(std::move(images), std::move(labels), type.dim(0));

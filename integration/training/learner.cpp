@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <functional>
 
 #include "graph/memory/room.h"
@@ -30,21 +31,15 @@ std::vector<TensorType> input_types(Task task, const TensorType& images) {
 Learner::Learner(const TrainOptions& options, const Workload& workload, float branch_weight)
     : options_(options),
       workload_(workload),
-      model_(workload.architecture.build({.classes = workload.classes,
-                                          .seed = options.seed,
-                                          .device = options.device,
-                                          .random_body = !workload.weights,
-                                          .update_statistics = options.track_bn_stats,
-                                          .branch_weight = branch_weight})),
+      model_(workload.build({.seed = options.seed,
+                             .device = options.device,
+                             .update_statistics = options.track_bn_stats,
+                             .branch_weight = branch_weight,
+                             .noise_seed = compile_options(options).memory.seed})),
       training_(step_of(Task::kTraining), compile_options(options)),
       inference_(step_of(Task::kInference), compile_options(options)) {
-  for (const NamedTensors& tensors : {model_->parameters(), model_->buffers()}) {
-    for (const auto& [name, tensor] : tensors) label_tensor(tensor, {name, Role::kWeights});
-  }
-  if (workload.weights) {
-    load_weights(*workload.weights, *model_);
-    batches_tracked_ = stored_batches_tracked(*workload.weights);
-  }
+  for (StepRunner* runner : {&training_, &inference_}) runner->split_over(options.split);
+  if (workload.weights) batches_tracked_ = stored_batches_tracked(*workload.weights);
   if (options.run_step && !options.only_inference) {
     SgdOptions sgd = options.sgd;
     sgd.loss_scaling = options.dtype == DType::kF16;
@@ -70,6 +65,7 @@ void Learner::prepare(Task task, const TensorType& images) {
 
 StepStats Learner::plan(Task task, const TensorType& images, bool tunes) {
   StepRunner planner(step_of(task), compile_options(options_));
+  planner.split_over(options_.split);
   planner.policy().is_dry_run = true;
   planner.policy().tunes_when_dry = tunes;
   planner.policy().on_progress = runner(task).policy().on_progress;
@@ -154,7 +150,7 @@ Tensors Learner::training_step(TensorSpan inputs) {
   // As results, the gradients are still computed: the passes would drop what nothing reads.
   Tensors parameters;
   for (const NamedTensor& parameter : model_->parameters()) parameters.push_back(parameter.tensor);
-  for (Tensor& gradient : grad(loss, parameters)) results.push_back(std::move(gradient));
+  std::ranges::copy_if(grad(loss, parameters), std::back_inserter(results), &Tensor::defined);
   return results;
 }
 

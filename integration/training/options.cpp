@@ -10,6 +10,7 @@
 #include "integration/training/output_paths.h"
 #include "runtime/backend.h"
 #include "runtime/error.h"
+#include "runtime/files.h"
 
 namespace tandem {
 namespace {
@@ -43,6 +44,9 @@ void check_purposes(const TrainOptions& options) {
     fail("--memory {} works on a graph, and eager mode builds none: choose another mode",
          method_names(memory));
   }
+  if (options.compile.eager && options.split) {
+    fail("--split works on a graph, and eager mode builds none: choose another mode");
+  }
   MemorySaver saver(memory);
   if (memory.swap || !memory.swap_dir.empty()) saver.swap_space(options.device);
   if (options.compile.eager && !options.compile.dump_ir.empty()) {
@@ -52,8 +56,22 @@ void check_purposes(const TrainOptions& options) {
 
 }  // namespace
 
+std::filesystem::path TrainOptions::model_file() const {
+  std::error_code error;
+  const bool is_built_in = std::ranges::count(architectures(), model, &Architecture::name) > 0;
+  const bool is_path = model.find_first_of("./") != std::string::npos ||
+                       std::filesystem::is_regular_file(model, error);
+  return is_path && !is_built_in ? model : "";
+}
+
 void check_options(const TrainOptions& options) {
-  find_architecture(options.model);
+  if (options.model_file().empty()) {
+    find_architecture(options.model);
+    if (!options.input_shapes.empty())
+      fail("--input-shape is for a model file: give {} -b and --image-size", options.model);
+  } else {
+    const MappedFile readable(options.model_file());
+  }
   if (options.dtype == DType::kF16 && options.device == Device()) {
     fail("--dtype fp16 needs a GPU: on a CPU, use bf16");
   }

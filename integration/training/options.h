@@ -3,10 +3,12 @@
 
 #include <array>
 #include <filesystem>
+#include <map>
 #include <optional>
 #include <string>
 #include <string_view>
 
+#include "graph/split/grid.h"
 #include "integration/training/schedule.h"
 #include "tandem/compile.h"
 #include "tandem/optimizer.h"
@@ -17,6 +19,9 @@ struct TrainOptions {
   std::string model = "resnet50";
   // For each rank.
   int64_t batch_size = 64;
+  // Whether anything but the default has set it.
+  bool has_batch_size = false;
+  std::map<std::string, Shape> input_shapes;
   int rank = 0;
   int ranks = 1;
   std::optional<int64_t> image_size;
@@ -25,6 +30,7 @@ struct TrainOptions {
   Device device;
   DType dtype = DType::kF32;
   CompileOptions compile;
+  std::optional<UnitGrid> split;
 
   bool run_step = true;
   bool track_bn_stats = true;
@@ -56,6 +62,9 @@ struct TrainOptions {
   std::filesystem::path save_logits;
   std::filesystem::path profile;
   std::filesystem::path trace;
+
+  // Empty if `model` names no file.
+  std::filesystem::path model_file() const;
 
   // Inference on data with no count of steps means one pass over the data.
   bool counts_epochs() const {

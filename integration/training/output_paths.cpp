@@ -76,9 +76,15 @@ void check_output_path(std::string_view flag, const fs::path& path,
   check_output({flag, path}, taken);
 }
 
+std::vector<fs::path> input_files(const TrainOptions& options) {
+  return {options.model_file(), options.data, options.weights};
+}
+
 void check_output_paths(const TrainOptions& options) {
-  std::vector<FlagPath> taken{
-      {"--data", options.data}, {"--weights", options.weights}, {"--resume", options.resume}};
+  std::vector<FlagPath> taken{{"--model", options.model_file()},
+                              {"--data", options.data},
+                              {"--weights", options.weights},
+                              {"--resume", options.resume}};
   for (const FlagPath& output : {FlagPath{"--save", options.save},
                                  {"--checkpoint", options.checkpoint},
                                  {"--report", options.report},

@@ -8,6 +8,9 @@ namespace tandem {
 // Only a checkpoint may replace the one that it resumes. Makes the folder for --dump-ir.
 void check_output_paths(const TrainOptions& options);
 
+// The model, the data and the weights, as far as they are given as paths.
+std::vector<std::filesystem::path> input_files(const TrainOptions& options);
+
 // The same for one output of another command. An empty path passes.
 void check_output_path(std::string_view flag, const std::filesystem::path& path,
                        const std::vector<std::filesystem::path>& inputs);

@@ -24,22 +24,35 @@ std::optional<MachineLimits> limits_for(const TrainOptions& options) {
 
 }  // namespace
 
+profiler::Profile labelled(profiler::Profile profile, const TrainOptions& options,
+                           std::string workload) {
+  profiler::RunFacts& run = *profile.run;
+  run.model = options.model;
+  run.mode = mode_name(options.compile);
+  run.workload = std::move(workload);
+  run.precision = uses_tf32(options) ? "tf32" : precision_name(options.dtype);
+  return profile;
+}
+
+void write_profile(const TrainOptions& options, profiler::Profile profile) {
+  profile.limits = limits_for(options);
+  write_file(options.profile, profiler::format_profile(profile));
+}
+
 void write_profile_and_trace(const TrainOptions& options, const RunResult& result) {
   if (!result.recorder) return;
   if (result.recorder->steps().empty())
     return warn("no full batch was timed, so there is no profile or trace");
-  profiler::Profile profile = result.recorder->profile();
+  const std::string_view task = options.only_inference ? "inference"
+                                : options.run_step     ? "training"
+                                                       : "training with no update";
+  profiler::Profile profile =
+      labelled(result.recorder->profile(), options,
+               fmt::format("{}, batch {}, {}x{}", task,
+                           summarize_steps(result.steps)->images / options.ranks,
+                           result.image_size.height, result.image_size.width));
   const Compilation& work = result.compilation;
   profiler::RunFacts& run = *profile.run;
-  run.model = options.model;
-  run.mode = mode_name(options.compile);
-  run.workload = fmt::format("{}, batch {}, {}x{}",
-                             options.only_inference ? "inference"
-                             : options.run_step     ? "training"
-                                                    : "training with no update",
-                             summarize_steps(result.steps)->images / options.ranks,
-                             result.image_size.height, result.image_size.width);
-  run.precision = uses_tf32(options) ? "tf32" : precision_name(options.dtype);
   run.tune_seconds = work.tune_seconds;
   run.compile_seconds = std::max(
       work.trace_seconds + work.plan_seconds + work.jit_seconds + work.kernel_seconds, 0.0);
@@ -48,9 +61,7 @@ void write_profile_and_trace(const TrainOptions& options, const RunResult& resul
   profile.slow_rank_seconds = summarize_waits(result.steps).for_slower_seconds.at(options.rank);
   if (!options.trace.empty())
     write_file(options.trace, profiler::format_trace(profile, result.recorder->steps()));
-  if (options.profile.empty()) return;
-  profile.limits = limits_for(options);
-  write_file(options.profile, profiler::format_profile(profile));
+  if (!options.profile.empty()) write_profile(options, std::move(profile));
 }
 
 }  // namespace tandem

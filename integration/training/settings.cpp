@@ -19,7 +19,8 @@ std::string describe_data(const std::optional<Dataset>& dataset) {
 }  // namespace
 
 Settings recipe_of(const TrainOptions& options, const Workload& workload) {
-  Settings recipe{{"--model", options.model}, {"--num-classes", fmt::to_string(workload.classes)}};
+  Settings recipe{{"--model", std::filesystem::path(options.model).filename().string()},
+                  {"--num-classes", fmt::to_string(workload.classes)}};
   if (options.only_inference) return recipe;
   const auto [height, width] = workload.image_size;
   recipe.insert({{"--batch-size", fmt::to_string(options.batch_size)},
@@ -59,6 +60,7 @@ Settings execution_of(const TrainOptions& options) {
       {"--workspace-limit",
        compile.workspace_limit ? fmt::to_string(*compile.workspace_limit) : "unset"},
       {"--tf32", yes_no(uses_tf32(options))},
+      {"--split", options.split ? format_as(*options.split) : "unset"},
       {"--memory", method_names(compile.memory)},
       {"--memory-budget", compile.memory.budget ? fmt::to_string(*compile.memory.budget) : "unset"},
       {"--cabits", fmt::to_string(compile.memory.mean_bits)},

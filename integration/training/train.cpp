@@ -62,8 +62,9 @@ class Run {
     if (team.rank() < record_.quantizers.size()) {
       learner_.runner(Task::kTraining).restore_quantizers(record_.quantizers[team.rank()]);
     }
-    // The mapped file would otherwise count as the run's memory.
-    workload_.weights.reset();
+    if (options.compile.fast_run)
+      record_.algorithms.merge(workload_.file.choices_for(options.device));
+    workload_.release_files();
     make_plan();
     join_team();
     compile();

@@ -16,12 +16,6 @@ namespace {
 constexpr std::string_view kCounter = "num_batches_tracked";
 constexpr std::string_view kVariance = "running_var";
 
-NamedTensors state_of(const Module& model) {
-  NamedTensors state = model.parameters();
-  for (NamedTensor& buffer : model.buffers()) state.push_back(std::move(buffer));
-  return state;
-}
-
 bool is_in_head(const std::string& name) { return name.starts_with(std::string(kHeadName) + "."); }
 
 void require_tensor(const SafetensorsReader& file, const std::string& name, const Shape& shape) {
@@ -54,6 +48,12 @@ void refuse_extra_tensors(const SafetensorsReader& file, const NamedTensors& sta
 
 }  // namespace
 
+NamedTensors state_of(const Module& model) {
+  NamedTensors state = model.parameters();
+  for (NamedTensor& buffer : model.buffers()) state.push_back(std::move(buffer));
+  return state;
+}
+
 std::optional<int64_t> stored_classes(const SafetensorsReader& file) {
   const std::string name = fmt::format("{}.weight", kHeadName);
   if (!file.contains(name)) return std::nullopt;
@@ -81,6 +81,13 @@ void load_weights(const SafetensorsReader& file, Module& model) {
     notice("{} is for {} classes and this run has {}, so the head ({}) starts fresh",
            file.path().string(), *classes, *fresh_classes, kHeadName);
   }
+}
+
+void load_state(const SafetensorsReader& file, NamedTensors state) {
+  for (auto& [name, tensor] : state) {
+    if (name != kDropoutDraws || file.contains(name)) load_tensor(file, name, tensor);
+  }
+  refuse_extra_tensors(file, state);
 }
 
 void load_tensor(const SafetensorsReader& file, const std::string& name, Tensor& tensor) {

@@ -12,12 +12,19 @@ namespace tandem {
 // A checkpoint keeps the optimiser's tensors under this prefix. Loading weights ignores them.
 inline constexpr std::string_view kOptimizerPrefix = "optimizer.";
 
+// How often an imported model's dropout has drawn. A file need not have it.
+inline constexpr std::string_view kDropoutDraws = "dropout.draws";
+
+NamedTensors state_of(const Module& model);
+
 // The rows of the head in the file, if it has a head.
 std::optional<int64_t> stored_classes(const SafetensorsReader& file);
 
 // Throws InputError, naming the file and the tensor, unless the file holds just the model's tensors
 // in their shapes. A head for another number of classes is not loaded, with a notice.
 void load_weights(const SafetensorsReader& file, Module& model);
+// The same, where no part may stay fresh.
+void load_state(const SafetensorsReader& file, NamedTensors state);
 void load_tensor(const SafetensorsReader& file, const std::string& name, Tensor& tensor);
 
 // PyTorch's batch norms count the batches that they have seen. Nothing here depends on the count,

@@ -6,6 +6,8 @@
 
 #include "integration/data/dataset.h"
 #include "integration/formats/safetensors.h"
+#include "integration/imported/classifier.h"
+#include "integration/imported/model_file.h"
 #include "integration/models/models.h"
 #include "integration/training/options.h"
 
@@ -16,12 +18,22 @@ struct Workload {
   explicit Workload(const TrainOptions& options);
 
   TensorType image_type(int64_t rows) const;
+  Tensor random_images(int64_t rows, uint64_t seed, Device device) const;
 
-  const Architecture& architecture;
+  // The model, with `weights` loaded. It sets the options' classes itself.
+  std::unique_ptr<Module> build(ModelOptions options) const;
+  // Once the model is built, the files would only count as the run's memory.
+  void release_files();
+
+  // Null for a model from a file, which has the two members after it.
+  const Architecture* architecture = nullptr;
+  imported::ModelFile file;
+  std::optional<imported::ClassifierLayout> layout;
   // From --weights or --resume. Null for random weights.
   std::unique_ptr<SafetensorsReader> weights;
   // Empty for the random batch.
   std::optional<Dataset> dataset;
+  int64_t channels = 3;
   ImageSize image_size;
   int64_t classes = 0;
 };

@@ -5,14 +5,6 @@ namespace {
 
 Expr times(Expr words, uint32_t factor) { return words * std::bit_cast<int32_t>(factor); }
 
-// As `rounding_noise`.
-Expr noise_of(Expr numbers) {
-  numbers = times(numbers ^ numbers >> 16, kNoiseFactors[0]);
-  numbers = times(numbers ^ numbers >> 15, kNoiseFactors[1]);
-  const Expr upper = convert(numbers >> 8, Element::kF32);
-  return upper * upper.constant(0x1p-24);
-}
-
 // As in `GroupBounds::around`. The result is an f32 that a bf16 holds.
 Expr cut(Expr value, Expr away_from_zero) {
   const Expr bits = bit_cast(value, Element::kI32);
@@ -21,6 +13,13 @@ Expr cut(Expr value, Expr away_from_zero) {
 }
 
 }  // namespace
+
+Expr noise_of(Expr numbers) {
+  numbers = times(numbers ^ numbers >> 16, kNoiseFactors[0]);
+  numbers = times(numbers ^ numbers >> 15, kNoiseFactors[1]);
+  const Expr upper = convert(numbers >> 8, Element::kF32);
+  return upper * upper.constant(0x1p-24);
+}
 
 CodedMatrix::CodedMatrix(KernelBuilder& b, const Coding& coding, Expr pool)
     : b_(b),

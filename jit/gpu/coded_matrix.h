@@ -44,4 +44,7 @@ class CodedMatrix {
   Expr ranges_;
 };
 
+// As `rounding_noise`, from i32 data.
+Expr noise_of(Expr numbers);
+
 }  // namespace tandem::jit::gpu

@@ -6,6 +6,7 @@
 #include "jit/gpu/channel_code.h"
 #include "jit/gpu/conv_code.h"
 #include "jit/gpu/loop_code.h"
+#include "jit/gpu/movement_code.h"
 #include "jit/gpu/pool_code.h"
 #include "jit/gpu/ptx.h"
 #include "jit/gpu/quantize_code.h"
@@ -116,13 +117,14 @@ void list(const Problem& problem, const Offer& offer) {
 }  // namespace
 
 bool is_generated(const Op& op) {
-  return is_loop_or_batch(op) ||
+  return is_loop_or_batch(op) || is_movement(op) ||
          is_one_of<Pool, PoolGrad, FitChannels, Quantize, Conv, ConvGradInput, ConvGradWeight>(op);
 }
 
 Launches generate(const Problem& problem, const Target& target) {
   if (is_loop_or_batch(problem.op)) return loop_launches(problem, target);
   if (is_one_of<Pool, PoolGrad>(problem.op)) return {pool_launch(problem, target)};
+  if (is_movement(problem.op)) return movement_launches(problem, target);
   if (is_one_of<Quantize>(problem.op)) return quantize_launches(problem, target);
   if (is_one_of<FitChannels>(problem.op)) return {fit_channels_launch(problem, target)};
   return {conv_launch(problem, target)};

@@ -24,6 +24,12 @@ struct Member {
   }
 };
 
+// Left to itself, ptxas aims at three resident blocks for such a map, and spills.
+bool unpacks(const LoopNest& nest) {
+  return std::ranges::any_of(nest.loads,
+                             [](const NestedAccess& load) { return load.coding.has_value(); });
+}
+
 class LoopEmitter {
  public:
   explicit LoopEmitter(const Member& member)
@@ -32,7 +38,7 @@ class LoopEmitter {
         operands_(member.operands),
         reduces_(!nest_.results.empty()),
         b_({reduces_ ? "reduce" : "map", schedule_.has_wide_indices, schedule_.is_batched,
-            schedule_.threads, reduces_ ? kResidentBlocks : 0}),
+            schedule_.threads, reduces_ || unpacks(nest_) ? kResidentBlocks : 0}),
         place_(b_, schedule_.grid),
         offsets_(b_),
         totals_(b_, nest_, schedule_),

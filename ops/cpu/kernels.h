@@ -15,6 +15,7 @@ namespace tandem {
 
 void add_interpreter(KernelTable& table);
 void add_pooling(KernelTable& table);
+void add_movement(KernelTable& table);
 void add_onednn_convolutions(KernelTable& table);
 void add_own_convolutions(KernelTable& table);
 void add_onednn_primitives(KernelTable& table);
@@ -27,6 +28,7 @@ inline void add_cpu_kernels(KernelTable& table) {
   add_own_convolutions(table);
   add_onednn_primitives(table);
   add_pooling(table);
+  add_movement(table);
   add_interpreter(table);
 }
 

@@ -147,9 +147,14 @@ Candidate candidate(const dnnl::primitive_desc_base& primitive, std::vector<Bind
           .make = [plan, threads] { return std::make_unique<PrimitiveKernel>(plan, threads); }};
 }
 
-Candidate matrix_product(const Matrix& a, const Matrix& b, DType dtype, int threads) {
+Candidate matrix_product(const Matrix& a, const Matrix& b, DType dtype, int threads,
+                         int64_t count) {
   const Matrix c{a.rows, b.columns};
-  const auto desc = [](const Matrix& matrix, DType type) {
+  const auto desc = [count](const Matrix& matrix, DType type) {
+    if (count > 1) {
+      return memory::desc({count, matrix.rows, matrix.columns}, data_type(type),
+                          matrix.transposed ? memory::format_tag::acb : memory::format_tag::abc);
+    }
     const auto tag = matrix.transposed ? memory::format_tag::ba : memory::format_tag::ab;
     return memory::desc({matrix.rows, matrix.columns}, data_type(type), tag);
   };

@@ -39,8 +39,9 @@ struct Matrix {
   // Whether its columns, and not its rows, are contiguous.
   bool transposed = false;
 };
-// Inputs 0 and 1 are the factors, and the product is row-major.
-Candidate matrix_product(const Matrix& a, const Matrix& b, DType dtype, int threads);
+// Inputs 0 and 1 are the factors, `count` of each, and the product is row-major.
+Candidate matrix_product(const Matrix& a, const Matrix& b, DType dtype, int threads,
+                         int64_t count = 1);
 
 // Whether it is one of oneDNN's plain loops, which are far too slow to time.
 bool is_reference(const dnnl::primitive_desc_base& primitive);

@@ -17,9 +17,9 @@ void list_matmul(const Problem& problem, const Offer& offer) {
   const MatMul& op = problem.op.get<MatMul>();
   const TensorType& product = problem.outputs[0];
   const int64_t depth = op.depth(problem.inputs[0]);
-  offer(onednn::matrix_product({product.dim(0), depth, op.transpose_a},
-                               {depth, product.dim(1), op.transpose_b}, product.dtype(),
-                               problem.threads));
+  offer(onednn::matrix_product({product.dim(product.rank() - 2), depth, op.transpose_a},
+                               {depth, product.shape().back(), op.transpose_b}, product.dtype(),
+                               problem.threads, matrices_in(product)));
 }
 
 // Any channels-last tensor, as images one pixel wide.

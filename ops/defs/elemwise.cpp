@@ -7,25 +7,9 @@
 namespace tandem {
 namespace {
 
-Tensor call(const ElemwiseRule& rule, Tensors inputs) {
-  return apply_one(Elemwise{&rule}, std::move(inputs));
-}
-
-Tensor scalar(float value, const Tensor& beside) { return full({}, value, beside.device()); }
-
-template <ScalarFn kFn>
-Scalar unary(const Scalars& in) {
-  return in[0].call(kFn);
-}
-
 template <ScalarFn kFn>
 Scalar binary(const Scalars& in) {
   return in[0].call(kFn, in[1]);
-}
-
-// Skips the work for a gradient that nobody wants.
-Tensor if_needed(const Saved& saved, int input, auto&& gradient) {
-  return saved.needs[input] ? gradient() : Tensor();
 }
 
 constexpr ElemwiseRule kNeg{
@@ -187,6 +171,12 @@ Tensors Elemwise::vjp(const Saved& saved, TensorSpan dy) const {
   if (rule->vjp == nullptr) fail("grad: {} has no gradient", name());
   return rule->vjp(saved, dy[0]);
 }
+
+Tensor call(const ElemwiseRule& rule, Tensors inputs) {
+  return apply_one(Elemwise{&rule}, std::move(inputs));
+}
+
+Tensor scalar(float value, const Tensor& beside) { return full({}, value, beside.device()); }
 
 Tensor operator-(const Tensor& x) { return call(kNeg, {x}); }
 Tensor operator+(const Tensor& a, const Tensor& b) { return call(kAdd, {a, b}); }

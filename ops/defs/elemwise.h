@@ -34,4 +34,18 @@ struct Elemwise {
   Tensors vjp(const Saved& saved, TensorSpan dy) const;
 };
 
+Tensor call(const ElemwiseRule& rule, Tensors inputs);
+// A tensor with no axis, on the device of another.
+Tensor scalar(float value, const Tensor& beside);
+
+template <ScalarFn kFn>
+Scalar unary(const Scalars& in) {
+  return in[0].call(kFn);
+}
+
+// Skips the work for a gradient that nobody wants.
+Tensor if_needed(const Saved& saved, int input, auto&& gradient) {
+  return saved.needs[input] ? gradient() : Tensor();
+}
+
 }  // namespace tandem

@@ -14,14 +14,20 @@ Tensor product(const Tensor& a, bool transpose_a, const Tensor& b, bool transpos
 }  // namespace
 
 Types MatMul::infer(TypeSpan in) const {
-  for (const TensorType& type : in) require_rank(kName, "operand", type, 2, "[rows, columns]");
+  const int stacks = in[0].rank() == 3 && in[1].rank() == 3 && in[0].dim(0) == in[1].dim(0) ? 1 : 0;
+  for (const TensorType& type : in) {
+    require_rank(kName, "operand", type, 2 + stacks, "[rows, columns]");
+    if (type.layout() != Layout::kRowMajor) fail("matmul: {} is not row-major", type);
+  }
   require_same_float(kName, in);
-  const int64_t b_depth = in[1].dim(transpose_b ? 1 : 0);
+  const int64_t b_depth = in[1].dim(stacks + (transpose_b ? 1 : 0));
   if (depth(in[0]) != b_depth) {
     fail("matmul: {} gives {} values to each product, but {} takes {}", in[0], depth(in[0]), in[1],
          b_depth);
   }
-  return {{in[0].dtype(), {in[0].dim(transpose_a ? 1 : 0), in[1].dim(transpose_b ? 0 : 1)}}};
+  Shape shape{in[0].dim(stacks + (transpose_a ? 1 : 0)), in[1].dim(stacks + (transpose_b ? 0 : 1))};
+  shape.insert(shape.begin(), stacks, in[0].dim(0));
+  return {{in[0].dtype(), shape}};
 }
 
 Tensors MatMul::vjp(const Saved& saved, TensorSpan dy) const {
@@ -39,9 +45,42 @@ Tensors MatMul::vjp(const Saved& saved, TensorSpan dy) const {
   return gradients;
 }
 
-Tensor matmul(const Tensor& a, const Tensor& b) { return product(a, false, b, false); }
+Tensor stacked_product(const Tensor& a, const Tensor& b, const MatMul& op) {
+  for (const Tensor* operand : {&a, &b}) {
+    if (operand->type().rank() < 2) fail("matmul: {} is not a matrix", operand->type());
+  }
+  const auto stack_of = [](const Tensor& x) {
+    return TensorType(x.dtype(), {x.shape().begin(), x.shape().end() - 2});
+  };
+  const auto with_stack = [](Shape stack, const Tensor& x) {
+    stack.insert(stack.end(), x.shape().end() - 2, x.shape().end());
+    return stack;
+  };
+  const TensorType stack =
+      broadcast_type(MatMul::kName, Types{stack_of(a), stack_of(b)}, a.dtype());
+  // With one right factor, the left ones are a single tall matrix.
+  if (stack_of(b).elements() == 1 && (!op.transpose_a || stack.elements() == 1)) {
+    const Tensor y =
+        apply_one(op, {reshape(a, {-1, a.shape().back()}), reshape(b, with_stack({}, b))});
+    Shape shape = with_stack(stack.shape(), y);
+    shape[stack.rank()] /= stack.elements();
+    return reshape(y, shape);
+  }
+  const auto flattened = [&](const Tensor& x) {
+    const Tensor whole = broadcast_to(x, with_stack(stack.shape(), x));
+    return reshape(to_layout(whole, Layout::kRowMajor), with_stack({stack.elements()}, x));
+  };
+  const Tensor y = apply_one(op, {flattened(a), flattened(b)});
+  return reshape(y, with_stack(stack.shape(), y));
+}
+
+Tensor matmul(const Tensor& a, const Tensor& b) {
+  require_rank(MatMul::kName, "operand", a.type(), 2, "[rows, columns]");
+  return product(a, false, b, false);
+}
 
 Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias) {
+  require_rank(MatMul::kName, "operand", x.type(), 2, "[rows, columns]");
   Tensor y = product(x, false, weight, true);
   if (!bias.defined()) return y;
   if (bias.shape() != Shape{y.dim(1)}) {

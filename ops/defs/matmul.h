@@ -4,6 +4,7 @@
 
 namespace tandem {
 
+// Takes two matrices, or two stacks of as many matrices.
 struct MatMul {
   static constexpr std::string_view kName = "matmul";
   static constexpr OpTraits kTraits{.autocasts = true, .saved_inputs = operands(0, 1)};
@@ -21,7 +22,13 @@ struct MatMul {
   }
 
   // The length of each dot product.
-  int64_t depth(const TensorType& a) const { return a.dim(transpose_a ? 0 : 1); }
+  int64_t depth(const TensorType& a) const { return a.dim(a.rank() - (transpose_a ? 2 : 1)); }
 };
+
+inline int64_t matrices_in(const TensorType& type) { return type.rank() == 3 ? type.dim(0) : 1; }
+
+// `a` and `b`, each perhaps transposed, are multiplied over their last two axes. The axes before
+// those broadcast.
+Tensor stacked_product(const Tensor& a, const Tensor& b, const MatMul& op);
 
 }  // namespace tandem

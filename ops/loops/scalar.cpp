@@ -16,13 +16,15 @@ struct Facts {
   std::string_view name;
   int arity;
 };
-constexpr std::array<Facts, 17> kFacts{{{"load", 0},
+constexpr std::array<Facts, 19> kFacts{{{"load", 0},
                                         {"constant", 0},
                                         {"neg", 1},
                                         {"exp", 1},
                                         {"log", 1},
                                         {"sqrt", 1},
                                         {"tanh", 1},
+                                        {"erf", 1},
+                                        {"floor", 1},
                                         {"round_bf16", 1},
                                         {"round_f16", 1},
                                         {"add", 2},
@@ -76,6 +78,10 @@ float evaluate(ScalarFn fn, float a, float b, float c) {
       return std::sqrt(a);
     case ScalarFn::kTanh:
       return std::tanh(a);
+    case ScalarFn::kErf:
+      return std::erf(a);
+    case ScalarFn::kFloor:
+      return std::floor(a);
     case ScalarFn::kRoundToBF16:
       return round_to(a, DType::kBF16);
     case ScalarFn::kRoundToF16:

@@ -13,7 +13,7 @@
 namespace tandem {
 
 // Truth is 1 and falsehood is 0. Each function rounds once, as IEEE 754 says, so fusing ops never
-// changes their bits. Only exp, log and tanh may differ between implementations.
+// changes their bits. Only exp, log, tanh and erf may differ between implementations.
 enum class ScalarFn : uint8_t {
   kLoad,
   kConstant,
@@ -22,6 +22,8 @@ enum class ScalarFn : uint8_t {
   kLog,
   kSqrt,
   kTanh,
+  kErf,
+  kFloor,
   kRoundToBF16,
   kRoundToF16,
   kAdd,
@@ -66,7 +68,10 @@ using Scalars = std::vector<Scalar>;
 inline Scalar operator+(Scalar a, Scalar b) { return a.call(ScalarFn::kAdd, b); }
 inline Scalar operator-(Scalar a, Scalar b) { return a.call(ScalarFn::kSub, b); }
 inline Scalar operator*(Scalar a, Scalar b) { return a.call(ScalarFn::kMul, b); }
+inline Scalar operator/(Scalar a, Scalar b) { return a.call(ScalarFn::kDiv, b); }
 inline Scalar operator*(Scalar a, float b) { return a * a.constant(b); }
+inline Scalar operator+(Scalar a, float b) { return a + a.constant(b); }
+inline Scalar operator-(Scalar a) { return a.call(ScalarFn::kNeg); }
 inline Scalar operator>(Scalar a, Scalar b) { return a.call(ScalarFn::kGreater, b); }
 inline Scalar is_zero(Scalar a) { return a.call(ScalarFn::kEqual, a.constant(0)); }
 Scalar select(Scalar condition, Scalar if_true, Scalar if_false);

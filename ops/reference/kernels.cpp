@@ -2,10 +2,13 @@
 
 #include "ops/defs/batch_norm.h"
 #include "ops/defs/conv.h"
+#include "ops/defs/dropout.h"
 #include "ops/defs/fused.h"
+#include "ops/defs/gather.h"
 #include "ops/defs/matmul.h"
 #include "ops/defs/pool.h"
 #include "ops/defs/quantize.h"
+#include "ops/defs/rearrange.h"
 #include "ops/defs/shape.h"
 
 namespace tandem {
@@ -64,6 +67,10 @@ void add_reference_kernels(KernelTable& table) {
   add(is_one_of<Conv, ConvGradInput, ConvGradWeight, MatMul>, run_by_element);
   add(is_one_of<FitChannels>, run_fit_channels);
   add(is_one_of<Quantize>, run_reference_quantize);
+  add(is_one_of<Rearrange>, run_reference_rearrange);
+  add(is_one_of<Gather>, run_reference_gather);
+  add(is_one_of<GatherGrad>, run_reference_gather_grad);
+  add(is_one_of<KeepMask>, run_reference_keep_mask);
   add(is_one_of<Pool>, run_reference_pool);
   add(is_one_of<PoolGrad>, run_reference_pool_grad);
   add(is_one_of<BatchNorm>, run_reference_batch_norm);

@@ -51,6 +51,10 @@ double reference_element(const Op& op, const HostOperands& in, const Shape& inde
 void run_reference_program(const LoopProgram& program, const KernelArgs& args);
 void run_reference_loop(const Problem& problem, const KernelArgs& args);
 void run_reference_quantize(const Problem& problem, const KernelArgs& args);
+void run_reference_rearrange(const Problem& problem, const KernelArgs& args);
+void run_reference_gather(const Problem& problem, const KernelArgs& args);
+void run_reference_gather_grad(const Problem& problem, const KernelArgs& args);
+void run_reference_keep_mask(const Problem& problem, const KernelArgs& args);
 void run_reference_pool(const Problem& problem, const KernelArgs& args);
 void run_reference_pool_grad(const Problem& problem, const KernelArgs& args);
 void run_reference_batch_norm(const Problem& problem, const KernelArgs& args);

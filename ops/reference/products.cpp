@@ -73,10 +73,14 @@ double element(const ConvGradWeight& op, const HostOperands& in, const Shape& in
 }
 
 double element(const MatMul& op, const HostOperands& in, const Shape& index) {
+  const auto at = [&](const HostOperand& x, int64_t row, int64_t column, bool is_transposed) {
+    if (is_transposed) std::swap(row, column);
+    return index.size() == 3 ? x(index[0], row, column) : x(row, column);
+  };
   double total = 0;
   for (int64_t k = 0; k < op.depth(in[0].type()); ++k) {
-    total += (op.transpose_a ? in[0](k, index[0]) : in[0](index[0], k)) *
-             (op.transpose_b ? in[1](index[1], k) : in[1](k, index[1]));
+    total += at(in[0], index[index.size() - 2], k, op.transpose_a) *
+             at(in[1], k, index.back(), op.transpose_b);
   }
   return total;
 }

@@ -1,5 +1,12 @@
 // Holds every back end and mode against the reference, for each op and its gradients.
+#include <cmath>
+
 #include "ops/apply.h"
+#include "ops/defs/dropout.h"
+#include "ops/defs/functions.h"
+#include "ops/defs/gather.h"
+#include "ops/defs/matmul.h"
+#include "ops/defs/rearrange.h"
 #include "ops/kernels/table.h"
 #include "ops/tensor_impl.h"
 #include "runtime/random.h"
@@ -34,6 +41,65 @@ std::vector<Row> conv_rows() {
       conv_row("conv_depthwise", {2, 16, 6, 6}, {16, 1, 3, 3}, {{2, 2}, {1, 1, 1, 1}, {1, 1}, 16}),
       conv_row("conv_one_pixel", {2, 16, 1, 1}, {16, 16, 3, 3}, {.padding = {1, 1, 1, 1}}),
       conv_row("conv_one_channel", {3, 1, 6, 5}, {1, 1, 1, 1}, {}),
+  };
+}
+
+std::vector<Row> function_rows() {
+  const Types images{nhwc({3, 19, 7, 6})};
+  return {
+      {"abs", images, [](TensorSpan in) { return abs(in[0]); }},
+      {"floor", images, [](TensorSpan in) { return floor(in[0] * 4) * in[0]; }},
+      {"erf", images, [](TensorSpan in) { return erf(in[0] * 4); }},
+      {"pow", images, [](TensorSpan in) { return pow(in[0] + 1.5F, in[0]); }},
+      {"sigmoid", images, [](TensorSpan in) { return sigmoid(in[0] * 8); }},
+      {"softplus", images, [](TensorSpan in) { return softplus(in[0] * 32); }},
+      {"gelu", images, [](TensorSpan in) { return gelu(in[0] * 4); }},
+      {"clamp", images, [](TensorSpan in) { return clamp(in[0], -0.25F, 0.5F); }},
+      {"softmax",
+       {f32({3, 5, 37})},
+       [](TensorSpan in) { return softmax(cast(in[0], DType::kF32) * 4, -1); }},
+      {"standardize",
+       {f32({3, 5, 37})},
+       [](TensorSpan in) { return standardize(in[0], {1, 2}, 1e-5F).output; }},
+      {"stacked_product",
+       {f32({2, 1, 9, 5}), f32({3, 7, 9})},
+       [](TensorSpan in) { return stacked_product(in[0], in[1], {true, true}); }},
+  };
+}
+
+std::vector<Row> movement_rows() {
+  const Types images{nhwc({3, 16, 7, 6})};
+  const auto picking = [](const Shape& shape, int axis) {
+    return [=](TensorSpan in) {
+      return gather(in[0], tensor(shape, {5, 0, -1, 5}, in[0].device()), axis);
+    };
+  };
+  return {
+      {"slice", images, [](TensorSpan in) { return slice(in[0], 1, {8, 8}); }},
+      {"window", images,
+       [](TensorSpan in) {
+         return window(in[0], {{2, 3, -1}, {-1, 9, 2}, {-2, 11}, {7, 4, -3}}, 1.5F);
+       }},
+      {"concat",
+       {nhwc({2, 3, 4, 5}), f32({2, 9, 4, 5})},
+       [](TensorSpan in) { return concat(Tensors{in[0], in[1], in[0]}, 1); }},
+      {"transpose_heads",
+       {f32({2, 9, 3, 16})},
+       [](TensorSpan in) { return transpose(in[0], {0, 2, 1, 3}); }},
+      {"transpose_large",
+       {f32({3, 601, 70})},
+       [](TensorSpan in) { return transpose(in[0], {2, 0, 1}); }},
+      {"transpose_to_images",
+       {f32({2, 5, 4, 3})},
+       [](TensorSpan in) { return transpose(in[0], {0, 3, 1, 2}); }},
+      {"gather_rows", {f32({6, 300})}, picking({2, 2}, 0)},
+      {"gather_pixels", images, picking({4}, 2)},
+      {"gather_columns", {f32({5, 7})}, picking({4}, 1)},
+      {"dropout", images,
+       [](TensorSpan in) {
+         return in[0] * apply_one(KeepMask{in[0].type(), 0.3F, 0xfedcba98U},
+                                  {tensor({}, {77}, in[0].device())});
+       }},
   };
 }
 
@@ -114,7 +180,8 @@ std::vector<Row> rows() {
          return cross_entropy(in[0], labels({20, 0, 7}, in[0].device()), 0.1F);
        }},
   };
-  std::ranges::move(conv_rows(), std::back_inserter(all));
+  for (const auto more : {conv_rows, function_rows, movement_rows})
+    std::ranges::move(more(), std::back_inserter(all));
   return all;
 }
 
@@ -223,6 +290,28 @@ TEST(RandomConvolutions, EveryCandidateMatchesTheReference) {
 
 INSTANTIATE_TEST_SUITE_P(Ops, ConvolutionCandidates, testing::ValuesIn(conv_rows()),
                          testing::PrintToStringParamName());
+
+void check_indices_outside_the_table(const RunMode& mode) {
+  const Function function = [](TensorSpan in) {
+    const Tensor table = trainable(in[0]);
+    const Tensor picked = gather(table, in[1], 0);
+    return Tensors{picked, grad(sum(picked), {&table, 1})[0]};
+  };
+  EXPECT_TRUE(
+      all_close(mode.run(function, {tensor({2}, {7, 8}), tensor({6}, {1, 2, -3, NAN, 1e30F, -2})}),
+                {tensor({6}, {8, NAN, NAN, NAN, NAN, 7}), tensor({2}, {1, 1})}, 0))
+      << mode;
+}
+
+TEST(Gather, AnIndexOutsideTheTableGivesNanAndNoGradient) {
+  for (const RunMode& mode : {reference_mode(), eager_mode()})
+    check_indices_outside_the_table(mode);
+}
+
+TEST(Gather, GpuGivesNanToo) {
+  SKIP_WITHOUT_GPU();
+  check_indices_outside_the_table(gpu_modes()[0]);
+}
 
 TEST(BackEndThreads, AnyCountGivesTheSameResults) {
   const Function function = [](TensorSpan in) {

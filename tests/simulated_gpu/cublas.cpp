@@ -73,6 +73,21 @@ cublasStatus_t cublasLtMatrixLayoutCreate(cublasLtMatrixLayout_t* layout, cudaDa
   return create(layout, {{dtype, {static_cast<int64_t>(columns), leading}}});
 }
 
+// The matrices of a batch must follow one another.
+cublasStatus_t cublasLtMatrixLayoutSetAttribute(cublasLtMatrixLayout_t layout,
+                                                cublasLtMatrixLayoutAttribute_t name,
+                                                const void* value, size_t size) {
+  TensorType& type = object(layout).transposed;
+  if (name == CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT && size == sizeof(int32_t)) {
+    type = {type.dtype(), {*static_cast<const int32_t*>(value), type.dim(0), type.dim(1)}};
+    return CUBLAS_STATUS_SUCCESS;
+  }
+  const bool is_dense = name == CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET &&
+                        size == sizeof(int64_t) &&
+                        *static_cast<const int64_t*>(value) == type.strides()[0];
+  return is_dense ? CUBLAS_STATUS_SUCCESS : CUBLAS_STATUS_INVALID_VALUE;
+}
+
 cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t, cublasLtMatmulDesc_t,
                                               cublasLtMatrixLayout_t, cublasLtMatrixLayout_t,
                                               cublasLtMatrixLayout_t, cublasLtMatrixLayout_t,

@@ -44,6 +44,10 @@ class Initializer {
   bool skip_ = false;
 };
 
+namespace imported {
+class Classifier;
+}
+
 class Module {
  public:
   virtual ~Module() = default;
@@ -81,6 +85,9 @@ class Module {
   const std::vector<std::unique_ptr<Module>>& children() const { return children_; }
 
  private:
+  // Its tensors keep the names that their file gave them.
+  friend class imported::Classifier;
+
   Module& adopt(std::string name, std::unique_ptr<Module> child);
   void check_new_name(const std::string& name) const;
   void collect(NamedTensors Module::* list, const std::string& prefix, NamedTensors& all) const;

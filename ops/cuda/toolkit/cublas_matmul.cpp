@@ -30,8 +30,19 @@ Owned<cublasLtMatrixLayout_t> transposed_layout(const TensorType& type) {
                              : type.dtype() == DType::kF16 ? CUDA_R_16F
                                                            : CUDA_R_16BF;
   cublasLtMatrixLayout_t layout = nullptr;
-  TANDEM_CUBLAS(cublasLtMatrixLayoutCreate, &layout, dtype, type.dim(1), type.dim(0), type.dim(1));
-  return {layout, cublas_lt().cublasLtMatrixLayoutDestroy};
+  const int64_t rows = type.dim(type.rank() - 2);
+  const int64_t columns = type.shape().back();
+  TANDEM_CUBLAS(cublasLtMatrixLayoutCreate, &layout, dtype, columns, rows, columns);
+  Owned<cublasLtMatrixLayout_t> owner(layout, cublas_lt().cublasLtMatrixLayoutDestroy);
+  if (type.rank() == 2) return owner;
+  if (type.dim(0) > INT32_MAX) fail("matmul: {} has more matrices than cuBLASLt takes", type);
+  const auto count = static_cast<int32_t>(type.dim(0));
+  const int64_t step = rows * columns;
+  TANDEM_CUBLAS(cublasLtMatrixLayoutSetAttribute, layout, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT,
+                &count, sizeof count);
+  TANDEM_CUBLAS(cublasLtMatrixLayoutSetAttribute, layout,
+                CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, &step, sizeof step);
+  return owner;
 }
 
 class Product {

@@ -37,6 +37,7 @@ struct CublasLt {
   TANDEM_SYMBOL(cublasLtMatmulDescSetAttribute);
   TANDEM_SYMBOL(cublasLtMatmulDescDestroy);
   TANDEM_SYMBOL(cublasLtMatrixLayoutCreate);
+  TANDEM_SYMBOL(cublasLtMatrixLayoutSetAttribute);
   TANDEM_SYMBOL(cublasLtMatrixLayoutDestroy);
   TANDEM_SYMBOL(cublasLtMatmulPreferenceCreate);
   TANDEM_SYMBOL(cublasLtMatmulPreferenceSetAttribute);

@@ -1,0 +1,15 @@
+#pragma once
+
+#include "integration/imported/network.h"
+#include "tandem/layers.h"
+
+namespace tandem::imported {
+
+// The network of a built-in model on the CPU, with a copy of its weights. It takes "images" of any
+// batch and size, and gives "logits".
+Network network_of(Module& model, int64_t channels);
+
+// Gives the network's weights the values that the model's tensors of those names have.
+void adopt_weights(Network& network, const NamedTensors& tensors);
+
+}  // namespace tandem::imported

@@ -1,0 +1,49 @@
+#pragma once
+
+#include "integration/imported/replay.h"
+#include "tandem/layers.h"
+
+namespace tandem::imported {
+
+// A network with its weights on a device.
+class Model {
+ public:
+  struct Options {
+    Device device;
+    // For dropout.
+    uint64_t seed = 0;
+    bool updates_statistics = true;
+    // False makes zeros, which inside a trace take no memory.
+    bool has_values = true;
+  };
+
+  Model(std::shared_ptr<const Network> network, const Options& options);
+
+  // Takes a value for each input, which must be a constant if that decides a shape, and the same
+  // one whenever the shapes are the same.
+  Values operator()(const Values& inputs, Purpose purpose);
+
+  // Under their names in the network.
+  const NamedTensors& parameters() const { return parameters_; }
+  const NamedTensors& buffers() const { return buffers_; }
+
+  // The outputs' shapes, from a trace. It needs no learned values.
+  static std::vector<Shape> output_shapes(const std::shared_ptr<const Network>& network,
+                                          const std::vector<Shape>& inputs);
+
+ private:
+  // Gives the shape of every value.
+  static std::vector<Shape> trace_shapes(const std::shared_ptr<const Network>& network,
+                                         const Values& inputs, const std::vector<Shape>& shapes);
+  Replay& replay_for(const Values& inputs, Purpose purpose);
+
+  std::shared_ptr<const Network> network_;
+  Surroundings surroundings_;
+  // For each value of the network.
+  Values weights_;
+  NamedTensors parameters_;
+  NamedTensors buffers_;
+  std::map<std::pair<std::vector<Shape>, Purpose>, Replay> replays_;
+};
+
+}  // namespace tandem::imported

@@ -1,0 +1,60 @@
+#include "integration/imported/model_file.h"
+
+#include "integration/imported/onnx_file.h"
+#include "integration/imported/tdm_file.h"
+#include "integration/training/notice.h"
+#include "runtime/backend.h"
+#include "runtime/error.h"
+#include "runtime/files.h"
+#include "runtime/text.h"
+
+namespace tandem::imported {
+namespace {
+
+namespace fs = std::filesystem;
+
+bool is_tdm(const fs::path& path) {
+  return has_tdm_mark(MappedFile(path).bytes()) || lowered(path.extension().string()) == ".tdm";
+}
+
+auto naming(const fs::path& path, auto&& read) try {
+  return read();
+} catch (const InputError& error) {
+  fail("{}: {}", path.string(), error.what());
+}
+
+}  // namespace
+
+AlgorithmChoices ModelFile::choices_for(Device device) const {
+  if (!record || record->choices.empty()) return {};
+  if (record->tuned_on == tuning_ground(device)) return record->choices;
+  notice("the model was tuned on {}, so its results do not hold here", one_line(record->tuned_on));
+  return {};
+}
+
+ShapeRequest ModelFile::request_from(const TrainOptions& options) const {
+  ShapeRequest request{.named = options.input_shapes,
+                       .defaults = record ? record->shapes : NamedShapes()};
+  if (options.has_batch_size) request.batch = options.batch_size;
+  if (options.image_size) request.image_size = {*options.image_size, *options.image_size};
+  return request;
+}
+
+std::string tuning_ground(Device device) {
+  const std::string hardware = device.backend().hardware();
+  return is_gpu(device) ? hardware : fmt::format("{}, {} threads", hardware, cpu_threads());
+}
+
+ModelFile open_model(const fs::path& path) {
+  const bool is_ours = is_tdm(path);
+  return naming(path, [&] {
+    return is_ours ? read_tdm(path) : ModelFile{std::make_shared<Network>(read_onnx(path))};
+  });
+}
+
+std::optional<CompileRecord> read_compile_record(const fs::path& path) {
+  if (!is_tdm(path)) return std::nullopt;
+  return naming(path, [&] { return read_tdm_record(path); });
+}
+
+}  // namespace tandem::imported

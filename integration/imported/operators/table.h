@@ -1,0 +1,45 @@
+// ONNX's operators, each as a function that calls Tandem's ops.
+#pragma once
+
+#include "integration/imported/operators/call.h"
+#include "ops/op.h"
+
+namespace tandem::imported {
+
+struct Operator {
+  std::string_view name;
+  // May leave out outputs that the call does not want.
+  Values (*run)(const Call&);
+  // Sets of inputs: those that must be constants, those where a weight is a learned one, and
+  // running statistics.
+  uint32_t deciding = 0;
+  uint32_t learned = 0;
+  uint32_t statistics = 0;
+  // Its result holds elements of its first input, and no others.
+  bool keeps_values = false;
+  bool reads_only_shapes = false;
+};
+using Operators = std::vector<Operator>;
+
+// Null if it is not supported.
+const Operator* find_operator(std::string_view name);
+
+// One for each file of this folder.
+Operators activation_operators();
+Operators arithmetic_operators();
+Operators constant_operators();
+Operators indexing_operators();
+Operators normalization_operators();
+Operators product_operators();
+Operators reduction_operators();
+Operators resize_operators();
+Operators shape_operators();
+Operators window_operators();
+
+// Rounds towards zero.
+Tensor truncated(const Tensor& x);
+// Picks entries of an axis, by numbers that are known.
+Tensor pick(const Call& call, const Tensor& x, int axis, int64_t count,
+            const std::function<int64_t(int64_t)>& entry);
+
+}  // namespace tandem::imported

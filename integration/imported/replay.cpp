@@ -1,0 +1,171 @@
+#include "integration/imported/replay.h"
+
+#include <algorithm>
+
+#include "integration/imported/operators/table.h"
+#include "ops/apply.h"
+#include "ops/eager.h"
+#include "runtime/scoped_value.h"
+
+namespace tandem::imported {
+namespace {
+
+constexpr int64_t kMostFoldedElements = 1 << 28;
+constexpr int64_t kMostFoldedBytes = int64_t{8} << 30;
+
+// Runs ops at once, even inside a trace, as long as their results stay within the limits.
+class Folder final : public Recorder {
+ public:
+  explicit Folder(int64_t& bytes) : bytes_(bytes) {}
+
+  Tensor resolve(const Tensor& tensor) override { return tensor; }
+  Tensors record(const Op& op, TensorSpan inputs, TypeSpan outputs, Device device,
+                 const ValueTag& tag) override {
+    for (const TensorType& type : outputs) {
+      if (type.elements() > kMostFoldedElements)
+        fail("the constant {} has more than 2^28 elements", format_shape(type.shape()));
+      bytes_ += type.bytes();
+    }
+    if (bytes_ > kMostFoldedBytes)
+      fail("the model's constants take more than {} to compute", format_bytes(kMostFoldedBytes));
+    return current_executor().run(op, inputs, outputs, device, tag);
+  }
+  void assign(const Tensor&, const Tensor&) override {
+    fail_check("folding assigns nothing", __FILE__, __LINE__);
+  }
+
+ private:
+  int64_t& bytes_;
+};
+
+bool is_foldable(const Node& node, const Values& inputs) {
+  return find_operator(node.op)->reads_only_shapes ||
+         std::ranges::all_of(
+             inputs, [](const Value& input) { return !input.defined() || input.is_constant(); });
+}
+
+}  // namespace
+
+Replay::Replay(const Network& network, std::optional<FixedBatch> fixed_batch)
+    : network_(network),
+      fixed_batch_(std::move(fixed_batch)),
+      last_readers_(network.names.size()),
+      is_folded_(network.nodes.size()),
+      kept_(network.names.size()),
+      shapes_(network.names.size()) {
+  for (const Node& node : network.nodes) {
+    for (const ValueNumber input : node.inputs) {
+      if (input != kAbsent) last_readers_[input] = &node;
+    }
+  }
+  for (const ValueNumber output : network.outputs) last_readers_[output] = nullptr;
+}
+
+Values Replay::run(Values values, const Surroundings& surroundings) {
+  const auto read = [&](ValueNumber value) {
+    return values[value].defined() ? values[value] : kept_[value];
+  };
+  const auto keep_if_constant = [&](ValueNumber value) {
+    if (!has_run_ && value != kAbsent && read(value).is_constant()) kept_[value] = read(value);
+  };
+  const auto run_one = [&](size_t id, const Node& node) {
+    Values inputs;
+    for (const ValueNumber input : node.inputs)
+      inputs.push_back(input == kAbsent ? Value() : read(input));
+    if (!has_run_) is_folded_[id] = is_foldable(node, inputs);
+    if (!is_folded_[id]) std::ranges::for_each(node.inputs, keep_if_constant);
+    Values results = is_folded_[id] ? fold(node, std::move(inputs), surroundings)
+                     : fixed_batch_ ? rebatched(node, std::move(inputs), surroundings)
+                                    : run_node(node, std::move(inputs), surroundings);
+    results.resize(node.outputs.size());
+    for (size_t i = 0; i < results.size(); ++i) {
+      if (node.outputs[i] == kAbsent) continue;
+      if (!results[i].defined()) fail("it has no output {} here", i);
+      values[node.outputs[i]] = results[i];
+      if (!has_run_) shapes_[node.outputs[i]] = results[i].shape();
+    }
+  };
+
+  for (const Input& input : network_.inputs) shapes_[input.value] = values[input.value].shape();
+  for (const Weight& weight : network_.weights) shapes_[weight.value] = weight.array.shape;
+  for (size_t id = 0; id < network_.nodes.size(); ++id) {
+    const Node& node = network_.nodes[id];
+    try {
+      if (!has_run_ || !is_folded_[id]) run_one(id, node);
+    } catch (const InputError& error) {
+      const std::string advice = fixed_batch_ ? fmt::format(
+                                                    "\nThe model fixes its batch size at {}: use "
+                                                    "that, or export it with an open one.",
+                                                    fixed_batch_->fixed)
+                                              : "";
+      fail("{}: {}{}", network_.describe(node), error.what(), advice);
+    }
+    // Eager mode frees a tensor once it has been read for the last time.
+    for (const ValueNumber input : node.inputs) {
+      if (input != kAbsent && last_readers_[input] == &node) values[input] = {};
+    }
+  }
+  Values outputs;
+  for (const ValueNumber output : network_.outputs) {
+    keep_if_constant(output);
+    outputs.push_back(read(output));
+  }
+  has_run_ = true;
+  return outputs;
+}
+
+Values Replay::run_node(const Node& node, Values inputs, const Surroundings& surroundings) const {
+  const ValueNumber first =
+      *std::ranges::find_if(node.outputs, [](ValueNumber v) { return v != kAbsent; });
+  const LayerName layer(node.name.empty() ? network_.names[first] : node.name);
+  return find_operator(node.op)->run(
+      {node, network_.opset, std::move(inputs), /*is_folded=*/false, surroundings});
+}
+
+Values Replay::fold(const Node& node, Values inputs, const Surroundings& surroundings) {
+  throw_if_interrupted();
+  Folder folder(folded_bytes_);
+  const ScopedValue apart(op_context(), {.is_taping = false, .recorder = &folder});
+  const ScopedValue unobserved(current_observer(), nullptr);
+  Values results = find_operator(node.op)->run(
+      {node, network_.opset, std::move(inputs), /*is_folded=*/true, surroundings});
+  for (Value& result : results) {
+    if (result.defined()) result = result.as_constant();
+  }
+  return results;
+}
+
+bool Replay::has_grown(const Node& node, const Values& inputs, size_t number) const {
+  return inputs[number].defined() && !inputs[number].is_constant() &&
+         inputs[number].shape() != fixed_batch_->shapes[node.inputs[number]];
+}
+
+// The samples must stay apart, on the first axis of a Reshape and on one axis of anything else.
+Values Replay::rebatched(const Node& node, Values inputs, const Surroundings& surroundings) const {
+  const auto& [shapes, fixed, wanted] = *fixed_batch_;
+  const auto scaled = [&](Shape shape, size_t axis) {
+    if (axis < shape.size())
+      shape[axis] = shape[axis] % fixed == 0 ? count_elements({shape[axis] / fixed, wanted}) : 0;
+    return shape;
+  };
+  bool holds_batch = false;
+  for (size_t i = 0; i < inputs.size(); ++i)
+    holds_batch = holds_batch || has_grown(node, inputs, i);
+  if (node.op == "Reshape" && holds_batch) {
+    if (inputs[0].shape() != scaled(shapes[node.inputs[0]], 0))
+      fail("its input does not have the batch first");
+    const Shape shape = scaled(shapes[node.outputs[0]], 0);
+    inputs.resize(2);
+    inputs[1] = Value::constant(Array::of(shape, {std::ssize(shape)}));
+  }
+  Values results = run_node(node, std::move(inputs), surroundings);
+  if (!holds_batch || node.outputs[0] == kAbsent) return results;
+  const Shape& old = shapes[node.outputs[0]];
+  for (size_t axis = 0; axis < old.size(); ++axis) {
+    if (results[0].shape() == scaled(old, axis)) return results;
+  }
+  fail("it gives {} for a batch of {}, and {} for a batch of {}", format_shape(old), fixed,
+       format_shape(results[0].shape()), wanted);
+}
+
+}  // namespace tandem::imported

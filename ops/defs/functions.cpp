@@ -1,0 +1,185 @@
+#include "ops/defs/functions.h"
+
+#include <cmath>
+#include <numbers>
+
+#include "ops/apply.h"
+#include "ops/defs/checks.h"
+#include "ops/defs/elemwise.h"
+#include "tandem/ops.h"
+
+namespace tandem {
+namespace {
+
+constexpr float kRootOfHalf = std::numbers::sqrt2_v<float> / 2;
+constexpr float kInverseRootOfPi = std::numbers::inv_sqrtpi_v<float>;
+// Up to this, a whole power is a few products, which are exact for integers.
+constexpr float kLargestUnrolledPower = 8;
+
+Scalar larger(Scalar a, Scalar b) { return a.call(ScalarFn::kMax, b); }
+Scalar magnitude(Scalar x) { return select(is_zero(x), x.constant(0), larger(x, -x)); }
+Scalar is_whole(Scalar x) { return x.call(ScalarFn::kEqual, x.call(ScalarFn::kFloor)); }
+
+Tensors abs_vjp(const Saved& s, const Tensor& dy) {
+  const Tensor zero = scalar(0, dy);
+  return {dy * (greater(s.inputs[0], zero) - greater(zero, s.inputs[0]))};
+}
+constexpr ElemwiseRule kAbs{
+    .name = "abs",
+    .compute = [](const Scalars& in) { return magnitude(in[0]); },
+    .vjp = abs_vjp,
+    .saved_inputs = operands(0),
+};
+
+constexpr ElemwiseRule kFloor{
+    .name = "floor",
+    .compute = unary<ScalarFn::kFloor>,
+    .vjp = [](const Saved&, const Tensor&) { return Tensors(1); },
+};
+
+Tensors erf_vjp(const Saved& s, const Tensor& dy) {
+  return {dy * (exp(-(s.inputs[0] * s.inputs[0])) * (2 * kInverseRootOfPi))};
+}
+constexpr ElemwiseRule kErf{
+    .name = "erf",
+    .compute = unary<ScalarFn::kErf>,
+    .vjp = erf_vjp,
+    .saved_inputs = operands(0),
+    .is_expensive = true,
+};
+
+Scalar power_at(const Scalars& in) {
+  const Scalar base = in[0];
+  const Scalar exponent = in[1];
+  const Scalar size = (magnitude(base).call(ScalarFn::kLog) * exponent).call(ScalarFn::kExp);
+  const Scalar with_sign = select(is_whole(exponent * 0.5F), size, -size);
+  const Scalar of_negative = select(is_whole(exponent), with_sign, base.constant(NAN));
+  const Scalar is_one = larger(is_zero(exponent), is_zero(base + -1));
+  return select(is_one, base.constant(1), select(base.constant(0) > base, of_negative, size));
+}
+// The limits at a zero exponent and at a zero base are zero, where the formulas give NaN.
+Tensors power_vjp(const Saved& s, const Tensor& dy) {
+  const Tensor& base = s.inputs[0];
+  const Tensor& exponent = s.inputs[1];
+  const Tensor zero = scalar(0, dy);
+  const auto of_base = [&] {
+    return where(equal(exponent, zero), zero, dy * exponent * pow(base, exponent - 1));
+  };
+  const auto of_exponent = [&] {
+    return where(equal(base, zero), zero, dy * s.outputs[0] * log(base));
+  };
+  return {if_needed(s, 0, of_base), if_needed(s, 1, of_exponent)};
+}
+constexpr ElemwiseRule kPow{
+    .name = "pow",
+    .compute = power_at,
+    .vjp = power_vjp,
+    .saved_inputs = operands(0, 1),
+    .saves_output = true,
+    .is_expensive = true,
+};
+
+constexpr ElemwiseRule kSigmoid{
+    .name = "sigmoid",
+    .compute =
+        [](const Scalars& in) { return in[0].constant(1) / ((-in[0]).call(ScalarFn::kExp) + 1); },
+    .vjp = [](const Saved& s,
+              const Tensor& dy) { return Tensors{dy * (s.outputs[0] * (1 - s.outputs[0]))}; },
+    .saves_output = true,
+    .is_expensive = true,
+};
+
+// Adding 1 rounds a small term away, so the logarithm is scaled by the share that survived.
+Scalar softplus_at(const Scalars& in) {
+  const Scalar term = (-magnitude(in[0])).call(ScalarFn::kExp);
+  const Scalar survived = term + 1 + -1;
+  const Scalar tail = (term + 1).call(ScalarFn::kLog) * (term / survived);
+  return larger(in[0], in[0].constant(0)) + select(is_zero(survived), term, tail);
+}
+constexpr ElemwiseRule kSoftplus{
+    .name = "softplus",
+    .compute = softplus_at,
+    .vjp = [](const Saved& s, const Tensor& dy) { return Tensors{dy * sigmoid(s.inputs[0])}; },
+    .saved_inputs = operands(0),
+    .is_expensive = true,
+};
+
+Tensors gelu_vjp(const Saved& s, const Tensor& dy) {
+  const Tensor& x = s.inputs[0];
+  const Tensor density = exp(x * x * -0.5F) * (kRootOfHalf * kInverseRootOfPi);
+  return {dy * ((erf(x * kRootOfHalf) + 1) * 0.5F + x * density)};
+}
+constexpr ElemwiseRule kGelu{
+    .name = "gelu",
+    .compute =
+        [](const Scalars& in) {
+          return in[0] * 0.5F * ((in[0] * kRootOfHalf).call(ScalarFn::kErf) + 1);
+        },
+    .vjp = gelu_vjp,
+    .saved_inputs = operands(0),
+    .is_expensive = true,
+};
+
+// Its operands are the output, the bounds and the output's gradient.
+constexpr ElemwiseRule kClampGrad{
+    .name = "clamp_grad",
+    .compute =
+        [](const Scalars& in) {
+          return select((in[0] > in[1]) * (in[2] > in[0]), in[3], in[0].constant(0));
+        },
+};
+Tensors clamp_vjp(const Saved& s, const Tensor& dy) {
+  return {call(kClampGrad, {s.outputs[0], s.inputs[1], s.inputs[2], dy})};
+}
+constexpr ElemwiseRule kClamp{
+    .name = "clamp",
+    .compute =
+        [](const Scalars& in) {
+          const Scalar raised = select(in[1] > in[0], in[1], in[0]);
+          return select(raised > in[2], in[2], raised);
+        },
+    .vjp = clamp_vjp,
+    .saved_inputs = operands(1, 2),
+    .saves_output = true,
+};
+
+}  // namespace
+
+Tensor abs(const Tensor& x) { return call(kAbs, {x}); }
+Tensor floor(const Tensor& x) { return call(kFloor, {x}); }
+Tensor erf(const Tensor& x) { return call(kErf, {x}); }
+Tensor minimum(const Tensor& a, const Tensor& b) { return -maximum(-a, -b); }
+Tensor pow(const Tensor& base, const Tensor& exponent) { return call(kPow, {base, exponent}); }
+
+Tensor pow(const Tensor& base, float exponent) {
+  if (exponent == 0.5F) return sqrt(base);
+  if (exponent != std::floor(exponent) || exponent < 1 || exponent > kLargestUnrolledPower) {
+    return pow(base, scalar(exponent, base));
+  }
+  Tensor product = base;
+  for (int factors = 1; factors < static_cast<int>(exponent); ++factors) product = product * base;
+  return product;
+}
+
+Tensor sigmoid(const Tensor& x) { return call(kSigmoid, {x}); }
+Tensor softplus(const Tensor& x) { return call(kSoftplus, {x}); }
+Tensor gelu(const Tensor& x) { return call(kGelu, {x}); }
+
+Tensor clamp(const Tensor& x, float low, float high) {
+  return call(kClamp, {x, scalar(low, x), scalar(high, x)});
+}
+
+Tensor softmax(const Tensor& x, int axis) {
+  require_axis("softmax", x.type(), axis);
+  const Tensor powers = exp(x - max(x.detach(), {axis}, KeepDims::kYes));
+  return powers / sum(powers, {axis}, KeepDims::kYes);
+}
+
+Standardized standardize(const Tensor& x, const std::vector<int>& axes, float epsilon) {
+  const Tensor centre = mean(x, axes, KeepDims::kYes);
+  const Tensor centred = x - centre;
+  const Tensor inverse = 1 / sqrt(mean(centred * centred, axes, KeepDims::kYes) + epsilon);
+  return {centred * inverse, centre, inverse};
+}
+
+}  // namespace tandem

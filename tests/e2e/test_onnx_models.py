@@ -1,0 +1,160 @@
+"""Small versions of the eight models: inference against ONNX Runtime, training against PyTorch."""
+
+from pathlib import Path
+
+import pytest
+import torch
+import torchvision
+from safetensors import numpy as arrays
+from safetensors.torch import load_file, save_file
+from transformers import BertConfig, BertForSequenceClassification
+
+from command import BINARY, MODES, tandem, tandem_json, tensors_that_differ, write_samples
+from export_models import MODELS, SMALL_TEXT, Sample, Text, export, export_model, token_inputs
+from onnx_models import oracle
+from test_parity import error_of_change
+from versus_onnxruntime import relative_error
+
+ONE_STEP = "--warm-up=no --run-iter 1 --data data.safetensors"
+SIMULATED_GPU = BINARY.parents[1] / "simulated_gpu"
+
+
+def error_of_inference(name: str, flags: str) -> float:
+    tandem(f"run {name}.onnx --input {name}.input.safetensors --output out {flags}")
+    expected = oracle(Path(f"{name}.onnx"), arrays.load_file(f"{name}.input.safetensors"))
+    return relative_error(arrays.load_file("out"), expected)
+
+
+@pytest.mark.parametrize("dynamo", [False, True], ids=["older", "newer"])
+@pytest.mark.parametrize("name", MODELS)
+def test_inference_matches_onnx_runtime(name: str, dynamo: bool) -> None:
+    export_model(name, Path(), small=True, dynamo=dynamo)
+    for flags in ["--mode eager", "--mode jit", "--split 3,5,2"]:
+        assert error_of_inference(name, flags) < 1e-3, flags
+
+
+@pytest.mark.skipif(not SIMULATED_GPU.exists(), reason="there is no CUDA toolkit")
+@pytest.mark.parametrize("name", ["yolov3", "gpt2", "bert_base_cased"])
+def test_the_simulated_gpu_matches_too(name: str, monkeypatch: pytest.MonkeyPatch) -> None:
+    monkeypatch.setenv("TANDEM_CUDA_LIBRARY_PATH", str(SIMULATED_GPU))
+    export_model(name, Path(), small=True)
+    for mode in ["eager", "jit"]:
+        assert error_of_inference(name, f"--mode {mode} --device cuda") < 1e-3, mode
+    flags = f"--model {name}.onnx -b 2 --warm-up=no --run-iter 2 --opt-level 3 --lr 1e-4 --device"
+    assert tandem_json(flags, "cuda")["loss"] == pytest.approx(
+        tandem_json(flags, "cpu")["loss"], rel=1e-3
+    )
+
+
+def small_bert(dropout: float = 0) -> Sample:
+    torch.manual_seed(0)
+    config = BertConfig(
+        **SMALL_TEXT,
+        intermediate_size=48,
+        hidden_dropout_prob=dropout,
+        attention_probs_dropout_prob=dropout,
+        num_labels=3,
+    )
+    inputs = token_inputs(config.vocab_size, 12, has_types=True, batch=6)
+    save_file(inputs | {"labels": torch.arange(6) % 3}, "data.safetensors")
+    return Sample(
+        Text(BertForSequenceClassification(config), list(inputs), ["logits"]), inputs, ["logits"]
+    )
+
+
+def mobilenet() -> Sample:
+    torch.manual_seed(0)
+    write_samples("data.safetensors", 6, (64, 64))
+    model = torchvision.models.mobilenet_v2(num_classes=10, dropout=0)
+    # From the usual first weights, rounding alone moves the gradients by several percent.
+    for block in model.features:
+        if getattr(block, "use_res_connect", False):
+            torch.nn.init.constant_(block.conv[-1].weight, 0.1)
+    return Sample(model, {"images": load_file("data.safetensors")["images"]}, ["logits"])
+
+
+@pytest.mark.parametrize("make", [small_bert, mobilenet])
+def test_a_training_step_matches_pytorch(make) -> None:
+    sample = make()
+    export(sample, Path("m.onnx"), training=True)
+    start = {name: value.clone() for name, value in sample.model.state_dict().items()}
+    logits = sample.model.train()(*sample.inputs.values())
+    loss = torch.nn.functional.cross_entropy(
+        logits[0] if make is small_bert else logits, load_file("data.safetensors")["labels"]
+    )
+    loss.backward()
+    torch.optim.SGD(sample.model.parameters(), 0.1, momentum=0.9, weight_decay=1e-2).step()
+    expected = sample.model.state_dict()
+    weights = [name for name, _ in sample.model.named_parameters()]
+
+    for mode in MODES:
+        report = tandem_json(
+            f"--model m.onnx --mode {mode} -b 6 --lr 0.1 --weight-decay 1e-2 {ONE_STEP} --save end"
+        )
+        actual = load_file("end")
+        assert report["loss"] == pytest.approx([loss.item()], rel=1e-4)
+        assert error_of_change(start, actual, expected, weights) < (
+            1e-4 if make is small_bert else 1e-2
+        ), mode
+        for name in (name for name in expected if "running_var" in name):
+            assert error_of_change(start, actual, expected, [name]) < 2e-3, name
+
+
+def test_an_imported_resnet50_trains_with_the_built_in_ones_kernels() -> None:
+    torch.manual_seed(0)
+    model = torchvision.models.resnet50(num_classes=10)
+    export(
+        Sample(model, {"images": torch.randn(2, 3, 64, 64)}, ["logits"]),
+        Path("m.onnx"),
+        training=True,
+    )
+    save_file(model.state_dict(), "start")
+    write_samples("data.safetensors", 4, (64, 64))
+    flags = f"-b 4 --opt-level 3 {ONE_STEP}"
+    imported = tandem_json(f"--model m.onnx {flags} --save imported")
+    built_in = tandem_json(f"--weights start {flags} --save built_in")
+    assert imported["kernels_per_step"] == built_in["kernels_per_step"]
+    assert imported["loss"] == built_in["loss"]
+    # ONNX stores one minus the momentum, which rounds.
+    assert all("running" in name for name in tensors_that_differ("imported", "built_in"))
+
+
+def test_dropout_draws_anew_in_each_step_and_repeats_under_recompute_and_resume() -> None:
+    export(small_bert(dropout=0.3), Path("m.onnx"), training=True)
+    flags = "--model m.onnx -b 6 --warm-up=no --data data.safetensors --run-iter"
+    assert len(set(tandem_json(f"{flags} 3 --lr 0")["loss"])) == 3
+    tandem(f"{flags} 2 --save exact")
+    assert (
+        tandem_json(f"{flags} 2 --memory recompute --save again")["memory"]["recomputed_flops"] > 0
+    )
+    tandem(f"{flags} 1 --checkpoint half")
+    tandem(f"{flags} 1 --resume half --save resumed")
+    assert tensors_that_differ("exact", "again") == tensors_that_differ("exact", "resumed") == []
+    inferred = tandem_json(f"{flags} 2 --only-inference")["loss"]
+    assert inferred[0] == inferred[1]
+
+
+def test_an_export_with_folded_batch_norm_trains_with_a_notice() -> None:
+    export_model("resnet18", Path(), small=True)
+    assert (
+        "another network than the original"
+        in tandem("--model resnet18.onnx -b 2 --run-iter 1").stderr
+    )
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "verify -b 4",
+        "tune -b 2",
+        "plan",
+        "max-batch --memory-size 8MiB --confirm=no",
+        "sweep --modes eager,static -b 2 --repeats 1 --run-iter 1",
+        "-n 2 -b 2 --run-iter 2",
+        "-b 4 --run-iter 2 --dtype bf16 --opt-level 3",
+        "-b 4 --run-iter 2 --memory quantize --opt-level 3",
+    ],
+)
+def test_every_command_takes_a_model_file(command: str) -> None:
+    export(small_bert(dropout=0.1), Path("m.onnx"), training=True)
+    assert tandem_json(f"{command} --model m.onnx")["format_version"] == 1
