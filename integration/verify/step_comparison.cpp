@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <ranges>
 
 #include "runtime/backend.h"
 #include "runtime/error.h"
@@ -46,6 +47,20 @@ std::vector<SketchedTensor> sketch_state(const Module& model) {
   return state;
 }
 
+// A gradient that is zero in exact arithmetic, as that of attention's key bias is, holds only the
+// rounding of larger ones.
+void allow_for_cancelling(auto&& tensors, Phase phase) {
+  constexpr double kNegligible = 1e-6;
+  double largest = 0;
+  for (const SketchedTensor& tensor : tensors) {
+    if (tensor.phase == phase && std::isfinite(tensor.sketch.norm()))
+      largest = std::max(largest, tensor.sketch.norm());
+  }
+  for (SketchedTensor& tensor : tensors) {
+    if (tensor.phase == phase) tensor.rounding = std::max(tensor.rounding, kNegligible * largest);
+  }
+}
+
 double relative_difference(const SketchedTensor& a, const SketchedTensor& b) {
   const double distance = (a.sketch - b.sketch).norm();
   if (!std::isfinite(distance)) return std::numeric_limits<double>::infinity();
@@ -85,6 +100,9 @@ StepSketches sketch_step(const Module& model, const std::function<void()>& step)
     change.rounding = 2 * std::numeric_limits<float>::epsilon() * change.sketch.norm();
     change.sketch = change.sketch - before[i].sketch;
   }
+  allow_for_cancelling(std::views::values(sketches.values), Phase::kBackward);
+  allow_for_cancelling(std::views::values(sketches.values), Phase::kUpdate);
+  allow_for_cancelling(sketches.changes, Phase::kUpdate);
   return sketches;
 }
 

@@ -55,10 +55,13 @@ def calibrated(model: nn.Module, size: int) -> nn.Module:
     return model
 
 
-def small_vgg() -> nn.Module:
-    from timm.models.vgg import VGG
-
-    return VGG([8, 8, "M", 16, 16, "M", 24, "M"], num_classes=CLASSES_OF_SMALL, mlp_ratio=2)
+def small_vgg(size: int) -> nn.Module:
+    layers: list[nn.Module] = []
+    for inputs, width in [(3, 8), (8, 16), (16, 24)]:
+        layers += [nn.Conv2d(inputs, width, 3, padding=1), nn.ReLU()]
+        layers += [nn.Conv2d(width, width, 3, padding=1), nn.ReLU(), nn.MaxPool2d(2)]
+    head = [nn.Linear(24 * (size // 8) ** 2, 32), nn.ReLU(), nn.Linear(32, CLASSES_OF_SMALL)]
+    return nn.Sequential(*layers, nn.Flatten(), *head)
 
 
 def classifier(name: str, size: int, small_options: dict[str, Any], small: bool) -> Sample:
@@ -69,7 +72,7 @@ def classifier(name: str, size: int, small_options: dict[str, Any], small: bool)
         size = size // 6
         options = {"num_classes": CLASSES_OF_SMALL, **small_options}
         model = calibrated(
-            small_vgg() if name.startswith("vgg") else timm.create_model(name, **options), size
+            small_vgg(size) if name.startswith("vgg") else timm.create_model(name, **options), size
         )
     else:
         model, is_pretrained = first_available(

@@ -78,6 +78,8 @@ def test_a_training_step_matches_pytorch(make) -> None:
     sample = make()
     export(sample, Path("m.onnx"), training=True)
     start = {name: value.clone() for name, value in sample.model.state_dict().items()}
+    # The export has moved the running statistics that it stored.
+    save_file(start, "start")
     logits = sample.model.train()(*sample.inputs.values())
     loss = torch.nn.functional.cross_entropy(
         logits[0] if make is small_bert else logits, load_file("data.safetensors")["labels"]
@@ -89,7 +91,7 @@ def test_a_training_step_matches_pytorch(make) -> None:
 
     for mode in MODES:
         report = tandem_json(
-            f"--model m.onnx --mode {mode} -b 6 --lr 0.1 --weight-decay 1e-2 {ONE_STEP} --save end"
+            f"--model m.onnx --mode {mode} -b 6 --lr 0.1 --weight-decay 1e-2 {ONE_STEP} --weights start --save end"
         )
         actual = load_file("end")
         assert report["loss"] == pytest.approx([loss.item()], rel=1e-4)

@@ -1,4 +1,4 @@
-# Installs Tandem, moves the prefix, and uses it as a stranger would: the command and the package.
+# Packs Tandem with CPack, unpacks it elsewhere, and uses it as a stranger would: the command and the package.
 function(run)
   execute_process(COMMAND ${ARGN} OUTPUT_VARIABLE output COMMAND_ERROR_IS_FATAL ANY
                   ECHO_OUTPUT_VARIABLE)
@@ -16,10 +16,22 @@ set(prefix ${WORK_DIR}/prefix)
 set(ENV{TANDEM_CACHE_DIR} ${WORK_DIR}/cache)
 unset(ENV{LD_LIBRARY_PATH})
 file(REMOVE_RECURSE ${WORK_DIR})
-run(${CMAKE_COMMAND} --install ${BUILD_DIR} --prefix ${WORK_DIR}/staging)
-file(RENAME ${WORK_DIR}/staging ${prefix})
+run(${CMAKE_CPACK_COMMAND} --config ${BUILD_DIR}/CPackConfig.cmake -B ${WORK_DIR}/staging)
+file(GLOB archive ${WORK_DIR}/staging/*.tar.gz)
+file(ARCHIVE_EXTRACT INPUT ${archive} DESTINATION ${WORK_DIR}/unpacked)
+file(GLOB unpacked ${WORK_DIR}/unpacked/*)
+file(RENAME ${unpacked} ${prefix})
+file(REMOVE_RECURSE ${WORK_DIR}/staging)
 
-run(${prefix}/bin/tandem --model preact_resnet20 -b 2 --image-size 8 --opt-level 3 --run-iter 1)
+# Each library must be the archive's or the system's, or another machine would lack it.
+run(ldd ${prefix}/bin/tandem)
+string(REPLACE "=> ${prefix}/" "" others "${output}")
+string(REGEX REPLACE "=> (/usr)?/lib" "" others "${others}")
+if(others MATCHES "=> [^\n]*")
+  message(FATAL_ERROR "the archive lacks a library: ${CMAKE_MATCH_0}")
+endif()
+
+run(${prefix}/bin/tandem --model resnet50 -b 2 --image-size 32 --opt-level 3 --run-iter 1)
 expect("Wall time per iter [0-9]+ ms")
 
 run(${CMAKE_COMMAND} -S ${CMAKE_CURRENT_LIST_DIR} -B ${WORK_DIR}/build -G ${GENERATOR}
