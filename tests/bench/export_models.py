@@ -245,9 +245,8 @@ def main() -> None:
     options.folder.mkdir(parents=True, exist_ok=True)
     for name in options.models:
         sample = export_model(name, options.folder, options.small, options.dynamo, options.training)
-        print(
-            f"{options.folder / name}.onnx, with {'pretrained' if sample.is_pretrained else 'random'} weights"
-        )
+        weights = "pretrained" if sample.is_pretrained else "random"
+        print(f"{options.folder / name}.onnx, with {weights} weights")
 
 
 if __name__ == "__main__":

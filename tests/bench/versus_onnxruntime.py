@@ -126,7 +126,8 @@ def main() -> None:
     print(
         f"onnxruntime {metadata.version('onnxruntime')}, {options.threads} threads;"
         f" median (range) of {options.rounds} rounds of {options.steps} steps\n\n"
-        f"{'':20} {'peer ms':>8} {'jit ms':>8} {'speed over the peer':>21} {'eager error':>11} {'jit error':>9}"
+        f"{'':20} {'peer ms':>8} {'jit ms':>8} {'speed over the peer':>21}"
+        f" {'eager error':>11} {'jit error':>9}"
     )
     if differing := [model.stem for model in models if not compare(model, options)]:
         sys.exit(f"the outputs differ by more than {TOLERANCE}: {', '.join(differing)}")

@@ -42,7 +42,8 @@ def test_a_compiled_model_keeps_its_mode_and_its_tuning(
     compiled = tandem_json("compile m.onnx -b 2 --mode jit --threads 1 -o m.tdm")
     Path("m.onnx").unlink()
     monkeypatch.setenv("TANDEM_CACHE_DIR", "other")
-    assert tandem_json(f"{RUN_TDM} --threads 1")["step"] == compiled["step"]
+    step = tandem_json(f"{RUN_TDM} --threads 1")["step"]
+    assert step == compiled["step"].replace("m.onnx", "m.tdm")
     assert_same(load_file("out.safetensors"), oracle(MODEL, X))
     assert not list(Path("other").glob("fastrun*"))
     assert "was tuned on" in tandem(f"{RUN_TDM} --threads 2").stderr

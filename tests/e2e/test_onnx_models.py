@@ -91,7 +91,8 @@ def test_a_training_step_matches_pytorch(make) -> None:
 
     for mode in MODES:
         report = tandem_json(
-            f"--model m.onnx --mode {mode} -b 6 --lr 0.1 --weight-decay 1e-2 {ONE_STEP} --weights start --save end"
+            f"--model m.onnx --mode {mode} -b 6 --lr 0.1 --weight-decay 1e-2 {ONE_STEP}"
+            " --weights start --save end"
         )
         actual = load_file("end")
         assert report["loss"] == pytest.approx([loss.item()], rel=1e-4)
