@@ -6,6 +6,7 @@
 #include "ops/cpu/tiled_loop.h"
 #include "ops/defs/fused.h"
 #include "ops/defs/fused_conv.h"
+#include "ops/defs/gather.h"
 #include "ops/loops/prune.h"
 
 namespace tandem {
@@ -108,6 +109,11 @@ class TermFinder {
     };
     if (std::ranges::any_of(node.outputs, is_forward) || node.op.get_if<FusedBatch>() != nullptr)
       return false;
+
+    // An index that is nearly right picks another entry.
+    const bool has_indices =
+        node.op.get_if<Gather>() != nullptr || node.op.get_if<GatherGrad>() != nullptr;
+    if (has_indices && is_chosen_[graph_.root(node.inputs[1])]) return false;
 
     const auto* conv = node.op.get_if<FusedConv>();
     if (conv != nullptr && conv->weight != FusedConv::kAbsent &&

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "integration/imported/input_shapes.h"
+#include "integration/imported/operators/table.h"
 #include "integration/training/notice.h"
 #include "ops/defs/rearrange.h"
 #include "runtime/random.h"
@@ -15,12 +16,24 @@ namespace {
 // As in [N, classes], [N, tokens, classes] and [N, classes, H, W].
 int class_axis(const Shape& shape) { return shape.size() == 3 ? 2 : 1; }
 
-// The loss takes the softmax itself.
-void drop_final_softmax(Network& network) {
-  const auto last =
-      std::ranges::find(network.nodes, std::vector{network.outputs[0]}, &Node::outputs);
-  if (last == network.nodes.end() || last->op != "Softmax" || last->input(0) == kAbsent) return;
-  last->op = "Identity";
+// The loss takes the softmax itself. Nodes that only reshape may follow it.
+void drop_final_softmax(Network& network, ValueNumber output, const std::vector<Shape>& shapes) {
+  for (auto node = network.nodes.rbegin(); node != network.nodes.rend(); ++node) {
+    if (node->outputs[0] != output) {
+      if (std::ranges::count(node->inputs, output) > 0 && node->op != "Shape") return;
+    } else if (find_operator(node->op)->keeps_values) {
+      output = node->inputs[0];
+    } else {
+      const Shape& shape = shapes[output];
+      const Surroundings none;
+      const Call call(*node, network.opset, {}, /*is_folded=*/false, none);
+      if (node->op == "Softmax" && axis_of(call.integer("axis", network.opset < 13 ? 1 : -1),
+                                           static_cast<int>(shape.size())) == class_axis(shape)) {
+        node->op = "Identity";
+      }
+      return;
+    }
+  }
 }
 
 bool has_op(const Network& network, std::string_view op) {
@@ -51,8 +64,11 @@ ClassifierLayout::ClassifierLayout(const std::shared_ptr<Network>& network,
     }
     shapes_.emplace_back(shapes[i].begin() + 1, shapes[i].end());
   }
-  output_shapes_ = Model::output_shapes(network, shapes);
-  if (output_shapes_[0].size() == 2) drop_final_softmax(*network);
+  const std::vector<Shape> all = Model::value_shapes(network, shapes);
+  for (const ValueNumber output : network->outputs) {
+    output_shapes_.push_back(all[output]);
+    drop_final_softmax(*network, output, all);
+  }
   for (size_t i = 0; i < output_shapes_.size(); ++i) {
     const Shape& shape = output_shapes_[i];
     if (shape.size() < 2 || shape[0] != shapes[0][0] || count_elements(shape) == 0) continue;

@@ -70,7 +70,7 @@ Values Model::operator()(const Values& inputs, Purpose purpose) {
 Replay& Model::replay_for(const Values& inputs, Purpose purpose) {
   const std::pair key(shapes_of(inputs), purpose);
   if (const auto known = replays_.find(key); known != replays_.end()) return known->second;
-  std::optional<Replay::FixedBatch> fixed_batch;
+  std::optional<FixedBatch> fixed_batch;
   if (const std::optional<Rebatching> change = check_input_shapes(*network_, key.first)) {
     fixed_batch = {trace_shapes(network_, inputs, change->declared), change->fixed, change->wanted};
   }
@@ -96,12 +96,9 @@ std::vector<Shape> Model::trace_shapes(const std::shared_ptr<const Network>& net
   return all;
 }
 
-std::vector<Shape> Model::output_shapes(const std::shared_ptr<const Network>& network,
-                                        const std::vector<Shape>& inputs) {
-  const std::vector<Shape> all = trace_shapes(network, {}, inputs);
-  std::vector<Shape> shapes;
-  for (const ValueNumber output : network->outputs) shapes.push_back(all[output]);
-  return shapes;
+std::vector<Shape> Model::value_shapes(const std::shared_ptr<const Network>& network,
+                                       const std::vector<Shape>& inputs) {
+  return trace_shapes(network, {}, inputs);
 }
 
 }  // namespace tandem::imported

@@ -27,12 +27,12 @@ class Model {
   const NamedTensors& parameters() const { return parameters_; }
   const NamedTensors& buffers() const { return buffers_; }
 
-  // The outputs' shapes, from a trace. It needs no learned values.
-  static std::vector<Shape> output_shapes(const std::shared_ptr<const Network>& network,
-                                          const std::vector<Shape>& inputs);
+  // The shape of every value, from a trace. It needs no learned values.
+  static std::vector<Shape> value_shapes(const std::shared_ptr<const Network>& network,
+                                         const std::vector<Shape>& inputs);
 
  private:
-  // Gives the shape of every value.
+  // Those of `inputs` that are constants are used as they are.
   static std::vector<Shape> trace_shapes(const std::shared_ptr<const Network>& network,
                                          const Values& inputs, const std::vector<Shape>& shapes);
   Replay& replay_for(const Values& inputs, Purpose purpose);

@@ -37,7 +37,7 @@ class InlinedSize {
  public:
   explicit InlinedSize(const onnx::ModelProto& model) {
     for (const onnx::FunctionProto& function : model.functions()) {
-      functions_[{function.domain(), function.name(), function.overload()}] = {&function};
+      functions_[key(function.domain(), function.name(), function.overload())] = {&function};
     }
   }
 
@@ -47,9 +47,12 @@ class InlinedSize {
     int64_t total = 0;
     for (const onnx::NodeProto& node : nodes) {
       ++total;
-      for (const onnx::AttributeProto& attribute : node.attribute())
-        total += of(attribute.g().node(), depth + (attribute.has_g() ? 1 : 0));
-      if (const auto called = functions_.find({node.domain(), node.op_type(), node.overload()});
+      for (const onnx::AttributeProto& attribute : node.attribute()) {
+        if (attribute.has_g()) total += of(attribute.g().node(), depth + 1);
+        for (const onnx::GraphProto& graph : attribute.graphs())
+          total += of(graph.node(), depth + 1);
+      }
+      if (const auto called = functions_.find(key(node.domain(), node.op_type(), node.overload()));
           called != functions_.end()) {
         if (!called->second.size) called->second.size = of(called->second.proto->node(), depth + 1);
         total += *called->second.size;
@@ -64,7 +67,13 @@ class InlinedSize {
     const onnx::FunctionProto* proto = nullptr;
     std::optional<int64_t> size;
   };
-  std::map<std::array<std::string, 3>, Function> functions_;
+  using Key = std::array<std::string, 3>;
+
+  static Key key(const std::string& domain, const std::string& name, const std::string& overload) {
+    return {is_standard(domain) ? "" : domain, name, overload};
+  }
+
+  std::map<Key, Function> functions_;
 };
 
 // Runs a call of the ONNX library, which throws exceptions of several kinds.

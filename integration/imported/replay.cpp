@@ -39,9 +39,12 @@ class Folder final : public Recorder {
 };
 
 bool is_foldable(const Node& node, const Values& inputs) {
-  return find_operator(node.op)->reads_only_shapes ||
-         std::ranges::all_of(
-             inputs, [](const Value& input) { return !input.defined() || input.is_constant(); });
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (inputs[i].defined() && !inputs[i].is_constant() &&
+        !has_input(find_operator(node.op)->unread, i))
+      return false;
+  }
+  return true;
 }
 
 }  // namespace
@@ -74,9 +77,11 @@ Values Replay::run(Values values, const Surroundings& surroundings) {
       inputs.push_back(input == kAbsent ? Value() : read(input));
     if (!has_run_) is_folded_[id] = is_foldable(node, inputs);
     if (!is_folded_[id]) std::ranges::for_each(node.inputs, keep_if_constant);
+    const auto call = [&](Values given) { return run_node(node, std::move(given), surroundings); };
     Values results = is_folded_[id] ? fold(node, std::move(inputs), surroundings)
-                     : fixed_batch_ ? rebatched(node, std::move(inputs), surroundings)
-                                    : run_node(node, std::move(inputs), surroundings);
+                     : fixed_batch_
+                         ? fixed_batch_->run_node(node, network_.opset, std::move(inputs), call)
+                         : call(std::move(inputs));
     results.resize(node.outputs.size());
     for (size_t i = 0; i < results.size(); ++i) {
       if (node.outputs[i] == kAbsent) continue;
@@ -133,39 +138,6 @@ Values Replay::fold(const Node& node, Values inputs, const Surroundings& surroun
     if (result.defined()) result = result.as_constant();
   }
   return results;
-}
-
-bool Replay::has_grown(const Node& node, const Values& inputs, size_t number) const {
-  return inputs[number].defined() && !inputs[number].is_constant() &&
-         inputs[number].shape() != fixed_batch_->shapes[node.inputs[number]];
-}
-
-// The samples must stay apart, on the first axis of a Reshape and on one axis of anything else.
-Values Replay::rebatched(const Node& node, Values inputs, const Surroundings& surroundings) const {
-  const auto& [shapes, fixed, wanted] = *fixed_batch_;
-  const auto scaled = [&](Shape shape, size_t axis) {
-    if (axis < shape.size())
-      shape[axis] = shape[axis] % fixed == 0 ? count_elements({shape[axis] / fixed, wanted}) : 0;
-    return shape;
-  };
-  bool holds_batch = false;
-  for (size_t i = 0; i < inputs.size(); ++i)
-    holds_batch = holds_batch || has_grown(node, inputs, i);
-  if (node.op == "Reshape" && holds_batch) {
-    if (inputs[0].shape() != scaled(shapes[node.inputs[0]], 0))
-      fail("its input does not have the batch first");
-    const Shape shape = scaled(shapes[node.outputs[0]], 0);
-    inputs.resize(2);
-    inputs[1] = Value::constant(Array::of(shape, {std::ssize(shape)}));
-  }
-  Values results = run_node(node, std::move(inputs), surroundings);
-  if (!holds_batch || node.outputs[0] == kAbsent) return results;
-  const Shape& old = shapes[node.outputs[0]];
-  for (size_t axis = 0; axis < old.size(); ++axis) {
-    if (results[0].shape() == scaled(old, axis)) return results;
-  }
-  fail("it gives {} for a batch of {}, and {} for a batch of {}", format_shape(old), fixed,
-       format_shape(results[0].shape()), wanted);
 }
 
 }  // namespace tandem::imported

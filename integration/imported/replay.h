@@ -1,6 +1,6 @@
 #pragma once
 
-#include "integration/imported/operators/call.h"
+#include "integration/imported/fixed_batch.h"
 
 namespace tandem::imported {
 
@@ -8,14 +8,6 @@ namespace tandem::imported {
 // whose operands are constants, and later runs skip those.
 class Replay {
  public:
-  // The shape of every value in a run at the batch size that the network fixes, for a run at
-  // another.
-  struct FixedBatch {
-    std::vector<Shape> shapes;
-    int64_t fixed = 1;
-    int64_t wanted = 1;
-  };
-
   explicit Replay(const Network& network, std::optional<FixedBatch> fixed_batch = {});
 
   // `values` has an entry for each of the network's, and the inputs and weights are defined. Gives
@@ -27,8 +19,6 @@ class Replay {
  private:
   Values run_node(const Node& node, Values inputs, const Surroundings& surroundings) const;
   Values fold(const Node& node, Values inputs, const Surroundings& surroundings);
-  bool has_grown(const Node& node, const Values& inputs, size_t number) const;
-  Values rebatched(const Node& node, Values inputs, const Surroundings& surroundings) const;
 
   const Network& network_;
   std::optional<FixedBatch> fixed_batch_;

@@ -24,8 +24,6 @@ struct Uses {
   }
 };
 
-bool has_bit(uint32_t set, size_t number) { return number < 32 && (set >> number & 1U) != 0; }
-
 int64_t table_size(const Node& gather, const Weight* table) {
   const auto axis = gather.attributes.find("axis");
   const bool is_first_axis = axis == gather.attributes.end() || axis->second.integers == Shape{0};
@@ -44,19 +42,18 @@ std::vector<Uses> find_uses(Network& network) {
   std::vector<Uses> uses(network.names.size());
   for (auto node = network.nodes.rbegin(); node != network.nodes.rend(); ++node) {
     const Operator& op = *find_operator(node->op);
-    const bool decides =
-        !op.reads_only_shapes && std::ranges::any_of(node->outputs, [&](ValueNumber v) {
-          return v != kAbsent && uses[v].decides_shape;
-        });
+    const bool decides = std::ranges::any_of(
+        node->outputs, [&](ValueNumber v) { return v != kAbsent && uses[v].decides_shape; });
     for (size_t i = 0; i < node->inputs.size(); ++i) {
-      if (node->inputs[i] == kAbsent) continue;
+      if (node->inputs[i] == kAbsent || has_input(op.unread, i)) continue;
       Uses& use = uses[node->inputs[i]];
-      use.decides_shape |= decides || has_bit(op.deciding, i);
-      use.is_learned |= has_bit(op.learned, i);
-      use.is_statistic |= has_bit(op.statistics, i);
+      use.decides_shape |= decides || has_input(op.deciding, i);
+      use.is_learned |= has_input(op.learned, i);
+      use.is_statistic |= has_input(op.statistics, i);
       if (i == 0 && op.keeps_values && node->outputs[0] != kAbsent) {
         use.is_learned |= uses[node->outputs[0]].is_learned;
-        use.limit_indices(uses[node->outputs[0]].index_limit);
+        // Other slices may pick from larger tables.
+        if (node->op != "Slice") use.limit_indices(uses[node->outputs[0]].index_limit);
       }
       if (i == 1 && node->op == "Gather" && node->inputs[0] != kAbsent) {
         use.limit_indices(table_size(*node, weights[node->inputs[0]]));
@@ -70,23 +67,27 @@ std::vector<Uses> find_uses(Network& network) {
   return uses;
 }
 
+int64_t long_axes(const Array& array) {
+  return std::ranges::count_if(array.shape, [](int64_t size) { return size > 1; });
+}
+
 // For a weight that is not the operand of a layer: a class token is learned, and a mask is not.
 bool looks_learned(const Array& array) {
   const std::vector<float> values = array.floats();
   const auto is_huge = [](float value) { return !(std::abs(value) < kHuge); };
   const auto is_flag = [](float value) { return value == 0 || value == 1; };
-  const auto long_axes = std::ranges::count_if(array.shape, [](int64_t size) { return size > 1; });
-  return long_axes > 0 && std::ranges::none_of(values, is_huge) &&
-         (long_axes == 1 || !std::ranges::all_of(values, is_flag));
+  return long_axes(array) > 0 && std::ranges::none_of(values, is_huge) &&
+         (long_axes(array) == 1 || !std::ranges::all_of(values, is_flag));
 }
 
 bool is_float_vector(const Weight* weight) {
-  return weight != nullptr && is_float(weight->array.type) && weight->array.shape.size() == 1;
+  return weight != nullptr && is_float(weight->array.type) && !weight->array.shape.empty() &&
+         long_axes(weight->array) <= 1;
 }
 
 bool is_uniform(const Array& array) {
   const size_t size = size_of(array.type);
-  return array.bytes.size() > size &&
+  return array.bytes.size() >= size &&
          array.bytes.substr(size) == array.bytes.substr(0, array.bytes.size() - size);
 }
 

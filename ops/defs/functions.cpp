@@ -166,7 +166,9 @@ Tensor softplus(const Tensor& x) { return call(kSoftplus, {x}); }
 Tensor gelu(const Tensor& x) { return call(kGelu, {x}); }
 
 Tensor clamp(const Tensor& x, float low, float high) {
-  return call(kClamp, {x, scalar(low, x), scalar(high, x)});
+  // The gradient finds the clamped outputs by their being equal to a bound.
+  return call(kClamp,
+              {x, scalar(round_to(low, x.dtype()), x), scalar(round_to(high, x.dtype()), x)});
 }
 
 Tensor softmax(const Tensor& x, int axis) {

@@ -2,10 +2,16 @@
 
 #include "ops/apply.h"
 #include "ops/defs/checks.h"
+#include "ops/defs/rearrange.h"
+#include "runtime/backend.h"
 #include "tandem/ops.h"
 
 namespace tandem {
 namespace {
+
+// A grid's second and third axes hold no more blocks, and cuBLASLt may put the batch on one of
+// them.
+constexpr int64_t kMostGpuMatrices = 65535;
 
 Tensor product(const Tensor& a, bool transpose_a, const Tensor& b, bool transpose_b) {
   return apply_one(MatMul{transpose_a, transpose_b}, {a, b});
@@ -70,8 +76,14 @@ Tensor stacked_product(const Tensor& a, const Tensor& b, const MatMul& op) {
     const Tensor whole = broadcast_to(x, with_stack(stack.shape(), x));
     return reshape(to_layout(whole, Layout::kRowMajor), with_stack({stack.elements()}, x));
   };
-  const Tensor y = apply_one(op, {flattened(a), flattened(b)});
-  return reshape(y, with_stack(stack.shape(), y));
+  const Tensors factors{flattened(a), flattened(b)};
+  const int64_t most = is_gpu(a.device()) ? kMostGpuMatrices : stack.elements();
+  Tensors parts;
+  for (int64_t first = 0; first < stack.elements(); first += most) {
+    const AxisRun run{first, std::min(most, stack.elements() - first)};
+    parts.push_back(apply_one(op, {slice(factors[0], 0, run), slice(factors[1], 0, run)}));
+  }
+  return reshape(concat(parts, 0), with_stack(stack.shape(), parts[0]));
 }
 
 Tensor matmul(const Tensor& a, const Tensor& b) {

@@ -166,6 +166,8 @@ def test_a_baked_batch_is_changed_with_a_notice() -> None:
     [
         [node("Transpose", "x", "t", perm=[1, 0, 2, 3]), node("Reshape", "t,s", name="culprit")],
         [node("Resize", "x,,,n", name="culprit")],
+        [node("Concat", "x,x", axis=0, name="culprit")],
+        [node("Reshape", "x,s", "r"), node("Softmax", "r", axis=0, name="culprit")],
     ],
 )
 def test_a_baked_batch_that_would_mix_samples_names_its_node(nodes) -> None:

@@ -1,5 +1,6 @@
 """Small versions of the eight models: inference against ONNX Runtime, training against PyTorch."""
 
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -12,6 +13,7 @@ from transformers import BertConfig, BertForSequenceClassification
 from command import BINARY, MODES, tandem, tandem_json, tensors_that_differ, write_samples
 from export_models import MODELS, SMALL_TEXT, Sample, Text, export, export_model, token_inputs
 from onnx_models import oracle
+from test_absent_gpu import PTXAS, entries
 from test_parity import error_of_change
 from versus_onnxruntime import relative_error
 
@@ -44,6 +46,18 @@ def test_the_simulated_gpu_matches_too(name: str, monkeypatch: pytest.MonkeyPatc
     assert tandem_json(flags, "cuda")["loss"] == pytest.approx(
         tandem_json(flags, "cpu")["loss"], rel=1e-3
     )
+
+
+@pytest.mark.skipif(not PTXAS, reason="there is no ptxas")
+@pytest.mark.parametrize("name", ["yolov3", "bert_base_cased"])
+def test_ptxas_assembles_the_kernels_of_a_training_step(name: str) -> None:
+    export_model(name, Path(), small=True, training=True)
+    tandem(f"compile {name}.onnx --train -b 4 --dtype fp16 --target cuda:sm_90 --dump-ir ir")
+    kernels = entries("ir")
+    assert all(any(op in entry for entry in kernels) for op in ["rearrange", "gather_grad"])
+    for ptx in kernels.values():
+        Path("kernel.ptx").write_text(ptx)
+        subprocess.run([PTXAS, "-arch=sm_90", "kernel.ptx"], check=True)
 
 
 def small_bert(dropout: float = 0) -> Sample:

@@ -6,6 +6,7 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from onnx import TensorProto, numpy_helper
 
+from command import tandem_json
 from onnx_models import assert_same, make_model, node, normal, oracle, run
 
 X = {"x": normal(2, 3, 4, 5)}
@@ -85,6 +86,25 @@ def test_integers_and_truths_at_run_time(mode: str) -> None:
     ]
     model = make_model(nodes, inputs, {"size": [1, 3]}, "quotient,rest,is_larger,half,joined")
     assert_same(run(model, inputs, f"--mode {mode}"), oracle(model, inputs), rtol=0, atol=0)
+
+
+def test_integer_powers_are_exact_and_short_integers_wrap() -> None:
+    inputs = {"a": np.int32([1000, -1, 300, 3, -255]), "b": np.int32([2, 77, 0, 15, 3])}
+    nodes = [
+        node("Pow", "a,b"),
+        node("Cast", "a", "u", to=TensorProto.UINT8),
+        node("Cast", "a", "i", to=TensorProto.INT8),
+    ]
+    model = make_model(nodes, inputs, outputs="y,u,i")
+    assert_same(run(model, inputs), oracle(model, inputs), rtol=0, atol=0)
+
+
+def test_the_model_for_a_cast_need_not_be_known() -> None:
+    model = make_model(
+        [node("CastLike", "v,x", "fill"), node("Pad", "x,p,fill")], X, {"v": 2, "p": [1] * 8}
+    )
+    assert_same(run(model, X), oracle(model, X))
+    assert tandem_json("compile m.onnx")["kernels_per_step"] == 1
 
 
 @st.composite

@@ -84,15 +84,29 @@ Values remainder(const Call& call) {
   });
 }
 
+// By squaring, which is exact. Any other exponent gives 0, 1 or -1, or no whole number that f32
+// holds.
+Tensor integer_power(const Call& call, const Tensor& rounded) {
+  constexpr int kExponentBits = 5;
+  Tensor square = call.operand(0);
+  Tensor rest = call.operand(1);
+  const Tensor is_usual = equal(rest, floor(clamp(rest, 0, (1 << kExponentBits) - 1)));
+  Tensor product = call.scalar(1);
+  for (int bit = 0; bit < kExponentBits; ++bit, square = square * square) {
+    const Tensor half = floor(rest * 0.5F);
+    product = where(equal(std::exchange(rest, half), half * 2), product, product * square);
+  }
+  // The root of a square may have come out just below its value.
+  return where(is_usual, product, truncated(rounded * (1 + 0x1p-21F)));
+}
+
 Values power(const Call& call) {
   const Value& exponent = call.input(1);
   const bool is_one_number = exponent.is_constant() && count_elements(exponent.shape()) == 1 &&
                              exponent.rank() <= call.input(0).rank();
   const Tensor result = is_one_number ? pow(call.operand(0), exponent.array().floats()[0])
                                       : pow(call.operand(0), call.operand(1));
-  if (is_float(call.input(0).type())) return call.result(result);
-  // A whole power may have come out just below its value.
-  return call.result(truncated(result * (1 + 0x1p-19F)));
+  return call.result(is_float(call.input(0).type()) ? result : integer_power(call, result));
 }
 
 int64_t negated(int64_t value) { return static_cast<int64_t>(0 - static_cast<uint64_t>(value)); }
@@ -165,12 +179,23 @@ Values choose(const Call& call) {
       [](const Tensors& in) { return where(in[0], in[1], in[2]); }, {}, /*first_alike=*/1);
 }
 
+// An integer too large for a short type wraps around.
+Tensor as_integer(const Call& call, ElementType type) {
+  const ElementType from = call.input(0).type();
+  if (is_float(from)) return truncated(cast(call.operand(0), DType::kF32));
+  if (call.is_folded() || from == ElementType::kBool || size_of(type) > 2) return call.data(0);
+  const float period = size_of(type) == 1 ? 0x1p8F : 0x1p16F;
+  const float below_zero =
+      type == ElementType::kInt8 || type == ElementType::kInt16 ? period / 2 : 0;
+  const Tensor x = call.operand(0);
+  return x - floor((x + below_zero) / period) * period;
+}
+
 Values cast_to(const Call& call, ElementType type) {
   const Value& x = call.input(0);
   if (x.type() == type) return {x};
   if (x.is_empty()) return {Value::empty(type, x.shape())};
-  if (is_integer(type))
-    return {Value(is_float(x.type()) ? truncated(call.operand(0)) : call.data(0), type)};
+  if (is_integer(type)) return {Value(as_integer(call, type), type)};
   const DType narrow = type == ElementType::kFloat16 ? DType::kF16 : DType::kBF16;
   if (size_of(type) == 2) return {Value(cast(cast(call.operand(0), narrow), DType::kF32), type)};
   return {Value(call.operand(0), type)};
@@ -189,7 +214,10 @@ Operators arithmetic_operators() {
           {.name = "Cast",
            .run = [](const Call& call) { return cast_to(call, element_type(call.integer("to"))); },
            .keeps_values = true},
-          {"CastLike", [](const Call& call) { return cast_to(call, call.input(1).type()); }},
+          {.name = "CastLike",
+           .run = [](const Call& call) { return cast_to(call, call.input(1).type()); },
+           .keeps_values = true,
+           .unread = operands(1)},
           {"Div", divide},
           {"Equal", compare<std::equal_to<>>},
           {"Greater", compare<std::greater<>>},

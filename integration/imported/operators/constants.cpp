@@ -51,11 +51,12 @@ Values size(const Call& call) {
 }
 
 Values range(const Call& call) {
+  if (!call.is_folded()) fail("its operands must be known before the model runs");
   const ElementType type = call.input(0).type();
   const auto operand = [&](size_t input) -> double {
     require_count("an operand", count_elements(call.input(input).shape()), 1);
-    if (is_float(type)) return call.numbers("", input)->at(0);
-    return static_cast<double>(call.sizes("an operand", input)[0]);
+    if (is_float(type)) return call.input(input).array().floats()[0];
+    return static_cast<double>(call.input(input).array().integers()[0]);
   };
   const double start = operand(0);
   const double step = operand(2);
@@ -79,8 +80,8 @@ Operators constant_operators() {
   return {{"Constant", constant},
           {"ConstantOfShape", constant_of_shape, operands(0)},
           {"Range", range, operands(0, 1, 2)},
-          {.name = "Shape", .run = shape_of, .reads_only_shapes = true},
-          {.name = "Size", .run = size, .reads_only_shapes = true}};
+          {.name = "Shape", .run = shape_of, .unread = operands(0)},
+          {.name = "Size", .run = size, .unread = operands(0)}};
 }
 
 }  // namespace tandem::imported

@@ -82,7 +82,7 @@ Values dropout(const Call& call) {
   require_count("ratio", rate.size(), 1);
   const bool says_training = call.opset() < 12
                                  ? around.purpose == Purpose::kTraining
-                                 : call.sizes("training_mode", 2, Shape{0}) != Shape{0};
+                                 : call.has_input(2) && call.sizes("training_mode", 2) != Shape{0};
   if (!says_training || around.purpose == Purpose::kEvaluation || rate[0] == 0 ||
       call.is_folded()) {
     if (!call.wants(1)) return {call.input(0)};

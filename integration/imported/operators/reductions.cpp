@@ -10,8 +10,11 @@ using Reduction = Tensor (*)(const Tensor&, const std::vector<int>&, KeepDims);
 Tensor min(const Tensor& x, const std::vector<int>& axes, KeepDims keep) {
   return -max(-x, axes, keep);
 }
+// At zero the root has no slope, and the gradient is taken as zero.
 Tensor norm(const Tensor& x, const std::vector<int>& axes, KeepDims keep) {
-  return sqrt(sum(x * x, axes, keep));
+  const Tensor squares = sum(x * x, axes, keep);
+  const Tensor is_zero = equal(squares, full({}, 0, x.device()));
+  return sqrt(squares + is_zero) * (1 - is_zero);
 }
 
 template <Reduction kReduce>

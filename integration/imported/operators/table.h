@@ -17,9 +17,14 @@ struct Operator {
   uint32_t statistics = 0;
   // Its result holds elements of its first input, and no others.
   bool keeps_values = false;
-  bool reads_only_shapes = false;
+  // The inputs of which it reads only the shape or the type.
+  uint32_t unread = 0;
 };
 using Operators = std::vector<Operator>;
+
+inline bool has_input(uint32_t set, size_t number) {
+  return number < 32 && (set >> number & 1U) != 0;
+}
 
 // Null if it is not supported.
 const Operator* find_operator(std::string_view name);

@@ -35,7 +35,6 @@ Owned<cublasLtMatrixLayout_t> transposed_layout(const TensorType& type) {
   TANDEM_CUBLAS(cublasLtMatrixLayoutCreate, &layout, dtype, columns, rows, columns);
   Owned<cublasLtMatrixLayout_t> owner(layout, cublas_lt().cublasLtMatrixLayoutDestroy);
   if (type.rank() == 2) return owner;
-  if (type.dim(0) > INT32_MAX) fail("matmul: {} has more matrices than cuBLASLt takes", type);
   const auto count = static_cast<int32_t>(type.dim(0));
   const int64_t step = rows * columns;
   TANDEM_CUBLAS(cublasLtMatrixLayoutSetAttribute, layout, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT,
