@@ -84,6 +84,7 @@ void ClassifierLayout::give_notices(bool trains) const {
   const Network& network = *network_;
   if (output_shapes_.size() > 1 || output_shapes_[0].size() > 2) {
     std::vector<std::string_view> names;
+    names.reserve(scored_.size());
     for (const size_t output : scored_) names.push_back(network.names[network.outputs[output]]);
     notice(
         "the logits of the {} classes are the mean of {} over all other axes{}", classes_, names,

@@ -22,6 +22,7 @@ bool has_batch(const Network& network, const Input& input) {
 
 void require_known_names(const Network& network, const NamedShapes& named) {
   std::vector<std::string> all;
+  all.reserve(network.inputs.size());
   for (const Input& input : network.inputs) all.push_back(network.describe(input));
   for (const auto& entry : named) {
     if (std::ranges::any_of(network.inputs, [&](const Input& in) {

@@ -68,6 +68,7 @@ bool FusedConv::can_overwrite(int input, int output) const {
 
 std::vector<LoopProgram*> FusedConv::programs() {
   std::vector<LoopProgram*> all;
+  all.reserve(prologues.size() + 1);
   for (LoopProgram& prologue : prologues) all.push_back(&prologue);
   if (epilogue) all.push_back(&*epilogue);
   return all;

@@ -17,7 +17,8 @@ def train(nodes, weights, inputs: Arrays = X, flags: str = "") -> tuple[float, A
     save(make_model(nodes, inputs, weights), inputs)
     save_file(inputs | {"labels": np.arange(rows) % 3}, "data")
     report = tandem_json(
-        f"--model m.onnx --data data -b {rows} --lr 1 --weight-decay 0 --warm-up=no --run-iter 1 --save end {flags}"
+        f"--model m.onnx --data data -b {rows} --lr 1 --weight-decay 0"
+        f" --warm-up=no --run-iter 1 --save end {flags}"
     )
     return report["loss"][0], load_file("end")
 
@@ -77,7 +78,7 @@ def test_quantize_leaves_token_numbers_exact() -> None:
 
 def test_images_as_tensorflow_lays_them_out() -> None:
     images = normal(4, 3, 5, 5)
-    save_file({"images": images, "labels": np.arange(4) % 2}, "data")
+    save_file({"images": images, "labels": np.arange(4) % 2}, "data.safetensors")
     losses = []
     for inputs, first in [
         ({"x": images}, node("Identity", "x", "t")),
@@ -85,7 +86,9 @@ def test_images_as_tensorflow_lays_them_out() -> None:
     ]:
         save(make_model([first, node("Conv", "t,w")], inputs, {"w": normal(2, 3, 3, 3)}), inputs)
         losses.append(
-            tandem_json("--model m.onnx --data data -b 4 --warm-up=no --run-iter 2")["loss"]
+            tandem_json("--model m.onnx --data data.safetensors -b 4 --warm-up=no --run-iter 2")[
+                "loss"
+            ]
         )
     assert losses[0] == losses[1]
     assert "has 2" in tandem("--model m.onnx --num-classes 5", code=2).stderr
