@@ -30,7 +30,7 @@ std::span<const Architecture> architectures() { return kArchitectures; }
 const Architecture& find_architecture(std::string_view name) {
   const auto* found = std::ranges::find(kArchitectures, name, &Architecture::name);
   if (found == kArchitectures.end()) {
-    fail("unknown model {:?}: give an .onnx or .tdm file, or one of {}", name,
+    fail("unknown model {:?}: the models are {}, and .onnx and .tdm files", name,
          fmt::join(kArchitectures | std::views::transform(&Architecture::name), ", "));
   }
   return *found;

@@ -24,10 +24,9 @@ struct Member {
   }
 };
 
-// Left to itself, ptxas aims at three resident blocks for such a map, and spills.
-bool unpacks(const LoopNest& nest) {
-  return std::ranges::any_of(nest.loads,
-                             [](const NestedAccess& load) { return load.coding.has_value(); });
+// Left to itself, ptxas may aim at three resident blocks for a map with 64-bit indices, and spill.
+int resident_blocks(const LoopNest& nest, const Schedule& schedule) {
+  return !nest.results.empty() || schedule.has_wide_indices ? kResidentBlocks : 0;
 }
 
 class LoopEmitter {
@@ -38,7 +37,7 @@ class LoopEmitter {
         operands_(member.operands),
         reduces_(!nest_.results.empty()),
         b_({reduces_ ? "reduce" : "map", schedule_.has_wide_indices, schedule_.is_batched,
-            schedule_.threads, reduces_ || unpacks(nest_) ? kResidentBlocks : 0}),
+            schedule_.threads, resident_blocks(nest_, schedule_)}),
         place_(b_, schedule_.grid),
         offsets_(b_),
         totals_(b_, nest_, schedule_),

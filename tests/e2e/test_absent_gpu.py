@@ -32,7 +32,7 @@ def entries(folder: str) -> dict[str, str]:
 
 @pytest.mark.parametrize("precision", ["fp32", "fp32 --tf32", "bf16", "fp16"])
 def test_cudnn_plans_each_convolution_of_resnet50(precision: str) -> None:
-    tandem(f"{RESNET50} -b 256 --dtype {precision} --dump-ir ir")
+    tandem(f"{RESNET50} --mode static -b 256 --dtype {precision} --dump-ir ir")
     counts = {"conv2d": 53, "conv2d_grad_input": 52, "conv2d_grad_weight": 53}
     for op, count in counts.items():
         algorithms = [words[2] for words in launches("ir") if words[0] == op]
