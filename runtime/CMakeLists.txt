@@ -2,7 +2,9 @@ tandem_add_schema(disk_cache)
 tandem_add_part(tandem_runtime LINK OpenMP::OpenMP_CXX flatbuffers::flatbuffers ZLIB::ZLIB)
 
 find_path(TANDEM_VALGRIND_DIR valgrind/memcheck.h REQUIRED)
-set_source_files_properties(valgrind.cpp PROPERTIES COMPILE_OPTIONS -idirafter${TANDEM_VALGRIND_DIR})
+# Optimising would merge the two functions whose names tell massif's tensors apart.
+set_source_files_properties(valgrind.cpp PROPERTIES
+  COMPILE_OPTIONS "-O0;-idirafter${TANDEM_VALGRIND_DIR}")
 
 find_path(TANDEM_UCC_DIR ucc/api/ucc.h REQUIRED)
 find_library(TANDEM_UCC_LIBRARY libucc.so.1 REQUIRED)

@@ -39,7 +39,8 @@ std::string_view Call::choice(std::string_view name,
   const Attribute* given = attribute(name);
   if (given == nullptr || given->text.empty()) return *choices.begin();
   if (std::ranges::count(choices, given->text) == 0) {
-    fail("{} is {:?}, but must be one of {}", name, given->text, fmt::join(choices.begin(), choices.end(), ", "));
+    fail("{} is {:?}, but must be one of {}", name, given->text,
+         fmt::join(choices.begin(), choices.end(), ", "));
   }
   return given->text;
 }
