@@ -1,6 +1,7 @@
 #include "integration/training/settings.h"
 
 #include "integration/training/memory_flags.h"
+#include "integration/training/notice.h"
 #include "integration/version.h"
 #include "runtime/backend.h"
 #include "runtime/error.h"
@@ -106,6 +107,25 @@ void require_same_recipe(const std::filesystem::path& checkpoint, const Settings
       "cannot resume {}: {}. Repeat the first run's flags, or give the file to --weights to start "
       "a new run",
       checkpoint.string(), changes);
+}
+
+RunRecord open_record(const TrainOptions& options, const Workload& workload) {
+  RunRecord record;
+  Settings recipe = recipe_of(options, workload);
+  Settings execution = execution_of(options);
+  if (!options.resume.empty()) {
+    record = read_run_record(*workload.weights);
+    require_same_recipe(options.resume, record.recipe, recipe);
+    const std::string changes = describe_changes(record.execution, execution);
+    if (options.only_inference) {
+      record.progress = {};
+    } else if (!changes.empty()) {
+      notice("the resumed run will round differently from the first: {}", changes);
+    }
+  }
+  record.recipe.merge(recipe);
+  record.execution = std::move(execution);
+  return record;
 }
 
 }  // namespace tandem

@@ -21,4 +21,7 @@ Settings shared_settings_of(const TrainOptions& options, const Workload& workloa
 void require_same_recipe(const std::filesystem::path& checkpoint, const Settings& before,
                          const Settings& now);
 
+// The checkpoint's record if the run resumes one, else an empty record, with this run's settings.
+RunRecord open_record(const TrainOptions& options, const Workload& workload);
+
 }  // namespace tandem

@@ -2,7 +2,6 @@
 
 #include <zlib.h>
 
-#include <algorithm>
 #include <array>
 
 #include "runtime/error.h"
@@ -25,24 +24,6 @@ StepTally tally_step(Team& team, const PassTotals& own, double seconds, double h
     tally.held_seconds.push_back(row[kHeld]);
   }
   return tally;
-}
-
-void gather_logits(Team& team, int64_t rows, int64_t classes, std::vector<float>& logits,
-                   std::vector<int64_t>& labels) {
-  // Each row is its label, then its logits. One that is not real has the label -1.
-  std::vector<double> own(rows * (1 + classes), -1);
-  for (int64_t row = 0; row < std::ssize(labels); ++row) {
-    own[row * (1 + classes)] = static_cast<double>(labels[row]);
-    std::copy_n(logits.begin() + row * classes, classes, own.begin() + row * (1 + classes) + 1);
-  }
-  logits.clear();
-  labels.clear();
-  for (const std::vector<double>& part : team.gather(own)) {
-    for (auto row = part.begin(); row != part.end() && *row >= 0; row += 1 + classes) {
-      labels.push_back(static_cast<int64_t>(*row));
-      logits.insert(logits.end(), row + 1, row + 1 + classes);
-    }
-  }
 }
 
 void require_same_weights(Team& team, const NamedTensors& parameters) {

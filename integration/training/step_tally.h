@@ -19,10 +19,6 @@ struct StepTally {
 // The totals are summed over the ranks, and the seconds are rank 0's.
 StepTally tally_step(Team& team, const PassTotals& own, double seconds, double held_seconds);
 
-// Gives the rows of all the ranks, in the order of the ranks. `rows` is the most that one has.
-void gather_logits(Team& team, int64_t rows, int64_t classes, std::vector<float>& logits,
-                   std::vector<int64_t>& labels);
-
 // Throws Error unless the ranks' parameters have the same bits.
 void require_same_weights(Team& team, const NamedTensors& parameters);
 

@@ -6,6 +6,7 @@
 #include "integration/training/learner.h"
 #include "integration/training/notice.h"
 #include "integration/training/process_age.h"
+#include "integration/training/saved_logits.h"
 #include "integration/training/settings.h"
 #include "integration/training/step_tally.h"
 #include "profiler/recording/recorder.h"
@@ -23,26 +24,6 @@ constexpr double kMeasuredSeconds = 15;
 constexpr int64_t kLeastMeasuredSteps = 3;
 
 struct Diverged : std::exception {};
-
-// The checkpoint's record if the run resumes one, else an empty record, with this run's settings.
-RunRecord open_record(const TrainOptions& options, const Workload& workload) {
-  RunRecord record;
-  Settings recipe = recipe_of(options, workload);
-  Settings execution = execution_of(options);
-  if (!options.resume.empty()) {
-    record = read_run_record(*workload.weights);
-    require_same_recipe(options.resume, record.recipe, recipe);
-    const std::string changes = describe_changes(record.execution, execution);
-    if (options.only_inference) {
-      record.progress = {};
-    } else if (!changes.empty()) {
-      notice("the resumed run will round differently from the first: {}", changes);
-    }
-  }
-  record.recipe.merge(recipe);
-  record.execution = std::move(execution);
-  return record;
-}
 
 class Run {
  public:
@@ -122,9 +103,11 @@ class Run {
       notice("{} has no validation split, so there is no validation", options_.data.string());
       validates_ = false;
     }
-    keeps_logits_ = team_.exchange(options_.save_logits.empty() ? "" : "yes") !=
-                    std::vector<std::string>(team_.size());
-    if (keeps_logits_ && !does(Task::kInference)) {
+    if (team_.exchange(options_.save_logits.empty() ? "" : "yes") !=
+        std::vector<std::string>(team_.size())) {
+      logits_.emplace(workload_.classes);
+    }
+    if (logits_ && !does(Task::kInference)) {
       fail(
           "this run infers no logits for --save-logits: give --only-inference, or --epochs and "
           "data with a validation split");
@@ -244,8 +227,7 @@ class Run {
     const bool trains = pass.task == Task::kTraining;
     int64_t inference_step = 0;
     int64_t& step = trains ? progress().step : inference_step;
-    logits_.clear();
-    labels_.clear();
+    if (logits_) logits_->clear();
     while (share_done(pass, step) < 1) {
       // The ranks stop after the same step.
       if (team_.size() > 1 ? is_team_interrupted_ : interrupt_requested()) {
@@ -342,11 +324,8 @@ class Run {
     logits.resize(batch.real_labels.size() * workload_.classes);
     const int64_t distinct_batches = workload_.dataset ? inference_feed_.steps_per_epoch() : 1;
     totals.add_predictions(logits, workload_.classes, batch.real_labels);
-    if (!keeps_logits_ || step >= distinct_batches) return;
-    std::vector<int64_t> labels = batch.real_labels;
-    gather_logits(team_, batch.images.dim(0), workload_.classes, logits, labels);
-    logits_.insert(logits_.end(), logits.begin(), logits.end());
-    labels_.insert(labels_.end(), labels.begin(), labels.end());
+    if (logits_ && step < distinct_batches)
+      logits_->add(team_, batch.images.dim(0), logits, batch.real_labels);
   }
 
   void write_checkpoint_if_asked() {
@@ -363,13 +342,7 @@ class Run {
       add_weights(file, learner_.model(), learner_.batches_tracked());
       file.write(options_.save, {{"format", "pt"}});
     }
-    if (!options_.save_logits.empty()) {
-      const int64_t rows = std::ssize(labels_);
-      SafetensorsWriter file;
-      file.add_floats("logits", {rows, workload_.classes}, [this] { return std::move(logits_); });
-      file.add_integers("labels", {rows}, labels_);
-      file.write(options_.save_logits);
-    }
+    if (!options_.save_logits.empty()) std::move(*logits_).write(options_.save_logits);
   }
 
   void collect_figures() {
@@ -416,9 +389,8 @@ class Run {
   bool is_team_interrupted_ = false;
   // Of the timed steps, by one clock for all the ranks.
   double agreed_seconds_ = 0;
-  bool keeps_logits_ = false;
-  std::vector<float> logits_;
-  std::vector<int64_t> labels_;
+  // Each rank keeps them, if any is to write them.
+  std::optional<SavedLogits> logits_;
   RunResult result_;
 };
 
