@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "ops/cpu/kernels.h"
+#include "ops/cpu/simd/transcendentals.h"
 #include "ops/cpu/tiled_loop.h"
 
 namespace tandem {
@@ -99,6 +100,14 @@ void compute(ScalarFn fn, const float* __restrict a, const float* __restrict b,
   switch (fn) {
     case ScalarFn::kNeg:
       return each([&](int64_t i) { return -a[i]; });
+    case ScalarFn::kExp:
+      return simd::map(simd::Transcendental::kExp, a, out, count);
+    case ScalarFn::kLog:
+      return simd::map(simd::Transcendental::kLog, a, out, count);
+    case ScalarFn::kTanh:
+      return simd::map(simd::Transcendental::kTanh, a, out, count);
+    case ScalarFn::kErf:
+      return simd::map(simd::Transcendental::kErf, a, out, count);
     case ScalarFn::kSqrt:
       return each([&](int64_t i) { return std::sqrt(a[i]); });
     case ScalarFn::kRoundToBF16:
