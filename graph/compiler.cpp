@@ -11,7 +11,6 @@
 #include "graph/saving/estimate.h"
 #include "graph/saving/recompute.h"
 #include "graph/split/split.h"
-#include "ops/cpu/conv/families.h"
 #include "ops/defs/conv.h"
 #include "runtime/disk_cache.h"
 #include "runtime/stopwatch.h"
@@ -143,9 +142,9 @@ class Compiler {
   int64_t room_at_best(const Graph& graph) {
     if (is_dry_run()) return kAnyRoom;
     const auto any = [&](const Node& node) {
-      const bool can_fuse =
-          is_convolution(node) && !chooser_.table().list_fusing(problem_of(graph, node)).empty();
-      return std::string(can_fuse ? kDirectAlgorithm : "");
+      if (!is_convolution(node)) return std::string();
+      const std::vector<Candidate> fusing = chooser_.table().list_fusing(problem_of(graph, node));
+      return fusing.empty() ? std::string() : fusing[0].name;
     };
     return room_in(arranged(ordered(fuse_convolutions(graph, any, spares_memory()), no_dump_),
                             saver_.in_full(), no_dump_)

@@ -105,6 +105,35 @@ TEST_F(FusedConvolutions, APointwiseReaderStoresTheSumThatItMakes) {
   EXPECT_TRUE(all_close(interpret(after, inputs), function(inputs), 1e-5));
 }
 
+TEST_F(FusedConvolutions, DepthwiseOnesTakeInTheirNeighboursToo) {
+  for (const auto& [channels, stride] : {std::pair<int64_t, int64_t>{80, 1}, {24, 2}}) {
+    const Tensors parameters{trainable(random_normal(nhwc({channels, 16, 1, 1}), 1, 0.25)),
+                             trainable(random_normal(nhwc({channels, 1, 3, 3}), 2, 0.3)),
+                             trainable(random_normal(nhwc({16, channels, 1, 1}), 3, 0.1))};
+    const Tensor scale = random_normal(f32({channels}), 4);
+    const auto activated = [&](const Tensor& x) {
+      return relu(batch_norm_training(x, scale, scale).output);
+    };
+    const Function function = [&](TensorSpan in) {
+      const ConvOptions depthwise{{stride, stride}, {1, 1, 1, 1}, {1, 1}, channels};
+      const Tensor wide = activated(conv2d(in[0], parameters[0]));
+      const Tensor y = conv2d(activated(conv2d(wide, parameters[1], {}, depthwise)), parameters[2]);
+      return grad(mean(y * y), parameters);
+    };
+    const Tensors inputs{random_normal(nhwc({3, 16, 11, 14}), 5)};
+    const Graph after = fused(rewritten(function, inputs));
+    EXPECT_EQ(count_ops(after, "fused_conv2d"), 3);
+    EXPECT_EQ(count_ops(after, "fused_conv2d_grad_input"), 2);
+    EXPECT_EQ(count_ops(after, "fused_conv2d_grad_weight"), 3);
+    EXPECT_EQ(count_passes(after, 3 * channels * 6 * 7), 0);
+
+    StepRunner runner(function, kJit);
+    pin(runner, function, inputs);
+    EXPECT_TRUE(all_close(runner.run(inputs), function(inputs), 2e-5));
+    EXPECT_EQ(runner.kernel_families()["fused"], 8);
+  }
+}
+
 TEST_F(FusedConvolutions, PaddingIsZeroAfterThePrologue) {
   const Tensor weight = full(nhwc({2, 2, 3, 3}), 1);
   const Function function = [&](TensorSpan in) {

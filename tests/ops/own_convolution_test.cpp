@@ -130,6 +130,42 @@ TEST_P(OwnConvolutions, MatchOneDnnOverManyBlocksAndChunks) {
   }
 }
 
+TEST_P(OwnConvolutions, MatchOneDnnWhenDepthwise) {
+  for (uint64_t seed = 0; seed < random_case_count(60); ++seed) {
+    Random random{seed};
+    const auto pick = [&](std::vector<int64_t> choices) {
+      return choices[random.below(std::ssize(choices))];
+    };
+    Shape x{1 + random.below(4), pick({2, 7, 16, 24, 48, 64, 70, 96, 144, 300})};
+    Shape weight{x[1], 1};
+    ConvOptions options{.groups = x[1]};
+    for (const int side : {0, 1}) {
+      weight.push_back(pick({1, 2, 3, 3, 5, 7}));
+      options.stride.at(side) = pick({1, 1, 2, 2, 3, 4});
+      options.dilation.at(side) = pick({1, 1, 2});
+      // Some windows lie wholly in the padding.
+      options.padding.at(side) = random.below(weight.back() + 1);
+      options.padding.at(2 + side) = random.below(weight.back() + 1);
+      x.push_back((weight.back() - 1) * options.dilation.at(side) + 1 +
+                  random.below(pick({3, 60})));
+    }
+    const DType dtype = seed % 5 == 0 ? DType::kBF16 : DType::kF32;
+    for (const Problem& problem :
+         all_directions(nhwc(x, dtype), nhwc(weight, dtype), options, seed % 3 == 0)) {
+      EXPECT_THAT(check(problem, static_cast<int>(pick({1, 2, 3, 16, 64}))),
+                  testing::ElementsAre("depthwise"));
+    }
+  }
+}
+
+TEST(GroupedConvolutions, AreLeftToOneDnnUnlessEachChannelHasOneFilter) {
+  for (const Shape& weight : {Shape{32, 1, 3, 3}, Shape{16, 2, 3, 3}}) {
+    const ConvOptions options{.groups = 16 / weight[1]};
+    for (const Problem& problem : all_directions(nhwc({1, 16, 8, 8}), nhwc(weight), options))
+      EXPECT_TRUE(conv::algorithms_for(job_of(problem)).empty()) << problem.text();
+  }
+}
+
 INSTANTIATE_TEST_SUITE_P(Ops, OwnConvolutions, testing::Values(HWY_AVX3, HWY_AVX2),
                          [](const auto& info) { return hwy::TargetName(info.param); });
 

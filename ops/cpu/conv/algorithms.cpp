@@ -6,9 +6,9 @@
 namespace tandem::conv {
 namespace {
 
-// These keep a block's offsets within 32 bits, and its scratch memory small.
+// With the span, these keep a block's offsets within 32 bits, and its scratch memory small.
 constexpr int64_t kMostChannels = 16 << 10;
-constexpr int64_t kMostSpan = 32;
+constexpr int64_t kMostDepthwiseWidth = 1024;
 // With fewer large tiles than this, moving the transformed filter takes as long as using it.
 constexpr int64_t kFewTiles = 128;
 
@@ -19,8 +19,19 @@ bool suits(const Job& job) {
     return options.stride[side] <= kMostStride &&
            (weight.dim(2 + side) - 1) * options.dilation[side] < kMostSpan;
   };
-  return simd::vector_lanes() >= 8 && options.groups == 1 && weight.dtype() != DType::kF16 &&
+  return simd::vector_lanes() >= 8 && weight.dtype() != DType::kF16 &&
          std::max(weight.dim(0), weight.dim(1)) <= kMostChannels && suits_side(0) && suits_side(1);
+}
+
+std::vector<Algorithm> grouped_algorithms(const Job& job) {
+  const TensorType& weight = job.geometry.weight;
+  if (weight.dim(0) != job.geometry.options.groups || weight.dim(1) != 1 ||
+      std::max(job.source.width, job.target.width) > kMostDepthwiseWidth) {
+    return {};
+  }
+  std::vector all{job.is_grad_weight() ? depthwise_to_weight(job) : depthwise_to_target(job)};
+  all.back().name = "depthwise";
+  return all;
 }
 
 std::vector<const simd::Scheme*> schemes_for(const Job& job) {
@@ -39,6 +50,7 @@ std::vector<const simd::Scheme*> schemes_for(const Job& job) {
 
 std::vector<Algorithm> algorithms_for(const Job& job) {
   if (!suits(job)) return {};
+  if (job.geometry.options.groups > 1) return grouped_algorithms(job);
   std::vector all{job.is_grad_weight() ? direct_to_weight(job) : direct_to_target(job)};
   all.back().name = "direct";
   for (const simd::Scheme* scheme : schemes_for(job)) {

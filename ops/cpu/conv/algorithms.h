@@ -10,6 +10,9 @@ std::vector<Algorithm> algorithms_for(const Job& job);
 Algorithm direct_to_target(const Job& job);
 Algorithm direct_to_weight(const Job& job);
 
+Algorithm depthwise_to_target(const Job& job);
+Algorithm depthwise_to_weight(const Job& job);
+
 struct TileGrid;
 Algorithm winograd_to_target(const Job& job, const TileGrid& grid);
 Algorithm winograd_to_weight(const Job& job, const TileGrid& grid);

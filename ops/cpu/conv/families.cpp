@@ -72,7 +72,7 @@ void list_packing(const Problem& problem, const Offer& offer) {
 }  // namespace
 
 void add_own_convolutions(KernelTable& table) {
-  for (const std::string_view family : {kDirectAlgorithm, std::string_view("winograd")}) {
+  for (const std::string_view family : {"direct", "winograd", "depthwise"}) {
     table.add({.name = std::string(family),
                .device = DeviceKind::kCpu,
                .serves = is_one_of<Conv, ConvGradInput, ConvGradWeight>,
@@ -93,7 +93,7 @@ KernelFamily fused_convolution_family(std::string name, TileCompiler compile) {
           }};
 }
 
-bool has_storing_prologue(std::string_view algorithm) { return algorithm == kDirectAlgorithm; }
+bool has_storing_prologue(std::string_view algorithm) { return algorithm == "direct"; }
 
 PackWeight weight_packing(const FusedConv& fused) {
   const conv::Job job = plain_job(fused.conv, fused.conv_inputs, cpu_threads());

@@ -10,8 +10,6 @@ namespace tandem {
 // The kernels of `FusedConv`, whose programs `compile` turns into code.
 KernelFamily fused_convolution_family(std::string name, TileCompiler compile);
 
-// The algorithm that suits the most convolutions.
-inline constexpr std::string_view kDirectAlgorithm = "direct";
 // Whether a prologue of that algorithm may store outputs, given a convolution that allows it.
 bool has_storing_prologue(std::string_view algorithm);
 

@@ -94,6 +94,8 @@ class Space {
 };
 
 inline constexpr int64_t kMostStride = 4;
+// The pixels that a filter spans along one side.
+inline constexpr int64_t kMostSpan = 32;
 
 // Lists a product's segments, and joins those that follow one another in both factors.
 class SegmentList {

@@ -65,6 +65,8 @@ LoopNest nest_of(const LoopProgram& program, int64_t pixel_step) {
   return nest;
 }
 
+}  // namespace
+
 bool is_plain_copy(const LoopProgram& program) {
   if (program.body.size() != 1 || program.loads.size() != 1 || program.stores.size() != 1)
     return false;
@@ -73,8 +75,6 @@ bool is_plain_copy(const LoopProgram& program) {
   return program.reductions.empty() && !from.coding && from.dtype == to.dtype &&
          from.strides == to.strides;
 }
-
-}  // namespace
 
 std::byte* PixelLoop::Operand::at(const KernelArgs& args, int64_t pixel, int64_t channel) const {
   void* data =

@@ -6,6 +6,8 @@
 
 namespace tandem::conv {
 
+bool is_plain_copy(const LoopProgram& program);
+
 // Runs a prologue or an epilogue on some pixels and one chunk of their channels. Its inner operand
 // is a matrix of floats in scratch memory.
 class PixelLoop {

@@ -1,0 +1,69 @@
+// For depthwise convolutions: a block is a band of whole target lines, taken a chunk of channels at
+// a time. Taps that fall outside the source are left out, so it needs no padding, and a plain f32
+// source is read where it lies.
+#pragma once
+
+#include "ops/cpu/conv/split.h"
+#include "ops/cpu/conv/windows.h"
+#include "ops/cpu/simd/depthwise.h"
+
+namespace tandem::conv {
+
+// Lines are numbered through the whole batch. A filter is [chunk][tap][channel].
+class Bands {
+ public:
+  explicit Bands(const Job& job);
+
+  // Its units are the target's lines.
+  const TargetSplit& split() const { return split_; }
+  // The lines of the target that are in scratch memory at once.
+  int64_t lines_in_step() const { return lines_in_step_; }
+  int64_t line_floats() const { return target_.width * target_.chunks.width(); }
+  int64_t source_floats() const;
+  int64_t taps() const { return taps_; }
+  int64_t filter_floats(int64_t chunks) const { return chunks * taps_ * target_.chunks.width(); }
+  int64_t filter_offset(int64_t channel, int64_t tap) const {
+    return filter_floats(channel / Chunks::kSize) + tap * target_.chunks.width() +
+           channel % Chunks::kSize;
+  }
+
+  // Calls `visit(line, offset)` for each of the lines, which are within the band. `offset`
+  // counts the floats of the lines before it.
+  void for_each_line(Range band, Range lines, Range channels, auto&& visit) const {
+    std::array<simd::TapOffset, kMostSpan> taps;
+    const int64_t first_source_line = source_lines(band).begin;
+    for (int64_t line = lines.begin; line < lines.end; ++line) {
+      visit(simd::DepthwiseLine{channels.size(), line_taps(line, first_source_line, taps), runs_,
+                                width_.stride * pixel_floats_,
+                                width_.phase_count() * target_.chunks.width()},
+            (line - lines.begin) * line_floats());
+    }
+  }
+
+  PixelLoop reader(const Job& job) const;
+  // Gives the source of a band, which it puts in `scratch` only if it has to.
+  const float* read(const PixelLoop& reader, const KernelArgs& args, Range band, Range channels,
+                    float* scratch) const;
+
+ private:
+  Range source_lines(Range band) const;
+  std::span<const simd::TapOffset> line_taps(int64_t line, int64_t first_source_line,
+                                             std::span<simd::TapOffset> room) const;
+  void list_runs();
+
+  Image source_;
+  Image target_;
+  WindowAxis height_;
+  WindowAxis width_;
+  int64_t taps_;
+  int64_t taps_across_;
+  // The input that is the source as it lies, if any.
+  std::optional<int> plain_source_;
+  // From one source pixel to the next.
+  int64_t pixel_floats_;
+  int64_t lines_in_step_;
+  TargetSplit split_;
+  std::vector<simd::PixelRun> runs_;
+};
+
+}  // namespace tandem::conv
