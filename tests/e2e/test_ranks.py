@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from safetensors.torch import load_file
+from safetensors.torch import load_file, save_file
 from torch import nn
 
 from command import (
@@ -25,14 +25,23 @@ from command import (
     write_samples,
 )
 from processes import ending, eventually, free_port, started
-from test_parity import Case, State, error_of_change, initial_model, write_inputs
+from test_parity import Case, State, error_of_change, initial_model
 
 STEPS = f"{TINY} --warm-up=no --run-iter 3"
 
 
+def steady_model(name: str) -> nn.Module:
+    """Few of its ReLUs see a value near 0. One that rounding flips can move a step by 1%."""
+    model = copy.deepcopy(initial_model(name))
+    for module in model.modules():
+        if isinstance(module, nn.BatchNorm2d):
+            nn.init.constant_(module.bias, 3)
+    return model
+
+
 def train_in_pytorch(case: Case, ranks: int) -> tuple[list[float], State]:
-    """One replica for each rank. The state is rank 0's."""
-    replicas = [copy.deepcopy(initial_model(case.model)) for _ in range(ranks)]
+    """One replica for each rank, in float64. The state is rank 0's."""
+    replicas = [steady_model(case.model).double() for _ in range(ranks)]
     optimizers = [
         torch.optim.SGD(r.parameters(), case.lr, 0.9, weight_decay=1e-4) for r in replicas
     ]
@@ -41,7 +50,7 @@ def train_in_pytorch(case: Case, ranks: int) -> tuple[list[float], State]:
     losses = []
     for _ in range(case.steps // ranks):
         own = [
-            nn.functional.cross_entropy(r(x), y)
+            nn.functional.cross_entropy(r(x.double()), y)
             for r, (x, y) in zip(replicas, slices, strict=False)
         ]
         sum(own).backward()
@@ -69,7 +78,9 @@ def test_ranks_started_by_hand_match_pytorch_and_each_other(
     ranks: int, mode: str, model: str
 ) -> None:
     case = Case(model, batch=6, size=(40, 40), images=2 * 6 * ranks, lr=1e-3)
-    start = write_inputs(case)
+    start = steady_model(model).state_dict()
+    save_file(start, "start.safetensors")
+    write_samples("data.safetensors", case.images, case.size)
     flags = (
         f"--model {model} --mode {mode} -b 6 --num-classes 10 --lr 1e-3 --warm-up=no --run-iter 2"
     )
@@ -86,7 +97,11 @@ def test_ranks_started_by_hand_match_pytorch_and_each_other(
     assert parse_json(Path("report").read_text())["loss"] == pytest.approx(losses, rel=1e-3)
     statistics = [name for name in start if "running" in name]
     weights = [name for name, _ in initial_model(model).named_parameters()]
-    assert error_of_change(start, actual, expected, weights) < 1e-2
+    # The head's change is far the largest, and would hide the body's.
+    head = [name for name in weights if name.startswith("fc.")]
+    body = [name for name in weights if name not in head]
+    assert error_of_change(start, actual, expected, head) < 1e-2
+    assert error_of_change(start, actual, expected, body) < 1e-2
     assert error_of_change(start, actual, expected, statistics) < 1e-3
     for rank in range(1, ranks):
         assert tensors_that_differ("end0", f"end{rank}") == []
