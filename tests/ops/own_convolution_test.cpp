@@ -130,6 +130,16 @@ TEST_P(OwnConvolutions, MatchOneDnnOverManyBlocksAndChunks) {
   }
 }
 
+// These read their source where it lies. The deepest takes several passes.
+TEST_P(OwnConvolutions, MatchOneDnnWhenThinAndOneByOne) {
+  for (const auto& [from, to] : {std::pair{3, 70}, {24, 144}, {32, 32}, {300, 17}}) {
+    for (const Problem& problem : all_directions(nhwc({2, from, 19, 23}, DType::kF32),
+                                                 nhwc({to, from, 1, 1}, DType::kF32), {}, true)) {
+      EXPECT_THAT(check(problem, 3), testing::Contains("direct"));
+    }
+  }
+}
+
 TEST_P(OwnConvolutions, MatchOneDnnWhenDepthwise) {
   for (uint64_t seed = 0; seed < random_case_count(60); ++seed) {
     Random random{seed};

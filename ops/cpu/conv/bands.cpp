@@ -10,10 +10,8 @@ constexpr int64_t kStepFloats = 4 << 10;
 constexpr int64_t kLeastLines = 7;
 
 std::optional<int> plain_source(const Job& job) {
-  const LoopProgram& prologue = job.source_prologue();
-  const bool is_plain = is_plain_copy(prologue) && prologue.loads[0].dtype == DType::kF32 &&
-                        job.source.chunks.channels % simd::kLanes == 0;
-  return is_plain ? std::optional(prologue.loads[0].operand) : std::nullopt;
+  const bool has_whole_vectors = job.source.chunks.channels % simd::kLanes == 0;
+  return has_whole_vectors ? plain_f32_input(job.source_prologue()) : std::nullopt;
 }
 
 TargetSplit::Limits limits_for(const Job& job, const WindowAxis& height) {

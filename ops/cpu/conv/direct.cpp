@@ -23,16 +23,26 @@ TargetSplit::Limits limits_for(const Job& job) {
   return {job.target.pixels(), pixels * (Chunks::kSize / width), pixels, kMostPanels, kLeastPanels};
 }
 
+// A copy of the source pays by giving the product's three matrices one row step, or by serving many
+// panels. A 1x1 filter with few channels on one side gets neither, and reads it where it lies.
+std::optional<int> source_in_place(const Job& job) {
+  const bool is_thin =
+      std::min(job.source.chunks.width(), job.target.chunks.width()) < Chunks::kSize;
+  return is_thin && reads_pixels_once(job.geometry) ? plain_f32_input(job.source_prologue())
+                                                    : std::nullopt;
+}
+
 struct Plan {
   explicit Plan(Job given)
       : job(std::move(given)),
         weights(job),
+        in_place(source_in_place(job)),
         passes(ceil_div(job.source.chunks.count(), kChunksInPass)),
         split(job, limits_for(job)),
         windows(job, split.most_units()) {
     const int64_t pixels = split.most_units();
     sum_floats = (pixels | 1) * job.target.chunks.width();
-    source = scratch.add<float>(most_chunks() * windows.chunk_floats());
+    source = scratch.add<float>(in_place ? 0 : most_chunks() * windows.chunk_floats());
     sums = scratch.add<float>((passes > 1 ? split.most_panels() : 1) * sum_floats);
     strips = scratch.add<Windows::Strip>(2 * windows.most_strips());
     rows = scratch.add<int32_t>(2 * pixels);
@@ -42,6 +52,10 @@ struct Plan {
   }
 
   int64_t most_chunks() const { return ceil_div(job.source.chunks.count(), passes); }
+  int64_t chunk_step() const { return in_place ? Chunks::kSize : windows.chunk_floats(); }
+  int64_t pixel_step() const {
+    return in_place ? job.source.chunks.channels : windows.pixel_step();
+  }
   int64_t packed_floats() const { return weights.floats(); }
   void pack(const void* weight, float* to) const {
     const int64_t chunks = job.source.chunks.count();
@@ -57,6 +71,7 @@ struct Plan {
 
   Job job;
   WeightBlocks weights;
+  std::optional<int> in_place;
   // A deep source is taken in several passes, each with a share of its chunks.
   int64_t passes;
   TargetSplit split;
@@ -155,7 +170,7 @@ class Direct final : public Kernel, Plan {
       const auto& line_taps = windows.height().phases[phase / across];
       SegmentList list(k_.segments.in(scratch_), 1, width);
       for (int64_t chunk = chunks.begin; chunk < chunks.end; ++chunk) {
-        const int64_t source = (chunk - chunks.begin) * windows.chunk_floats();
+        const int64_t source = (chunk - chunks.begin) * k_.chunk_step();
         const int64_t filter = k_.weights.offset(0, chunk - chunks.begin);
         for (int64_t i = 0; i < std::ssize(line_taps); ++i) {
           for (const WindowAxis::Tap& tap : windows.width().phases[phase % across]) {
@@ -194,17 +209,26 @@ class Direct final : public Kernel, Plan {
                         lookahead_);
     }
 
+    const float* read_source(Range pixels, Range chunks) const {
+      if (k_.in_place) {
+        return static_cast<const float*>(args_.inputs[*k_.in_place]) +
+               pixels.begin * k_.pixel_step() + chunks.begin * k_.chunk_step();
+      }
+      float* source = k_.source.in(scratch_);
+      for (int64_t chunk = chunks.begin; chunk < chunks.end; ++chunk) {
+        k_.windows.read(reader_, args_, strips_, k_.job.source.chunks[chunk],
+                        source + (chunk - chunks.begin) * k_.chunk_step());
+      }
+      return source;
+    }
+
     void run_pass(int64_t block, int64_t pass) {
       const Range pixels = k_.split.block(block);
       const Range chunks = chunks_of(pass);
       const Chunks& panels = k_.job.target.chunks;
       const bool is_last = pass + 1 == k_.passes;
       const int64_t next_pass = is_last ? 0 : pass + 1;
-      float* source = k_.source.in(scratch_);
-      for (int64_t chunk = chunks.begin; chunk < chunks.end; ++chunk) {
-        k_.windows.read(reader_, args_, strips_, k_.job.source.chunks[chunk],
-                        source + (chunk - chunks.begin) * k_.windows.chunk_floats());
-      }
+      const float* source = read_source(pixels, chunks);
 
       expect_after(block, pass);
       for (int64_t panel = task_.panels.begin; panel < task_.panels.end; ++panel) {
@@ -221,7 +245,7 @@ class Direct final : public Kernel, Plan {
                .segments = segments_of(phase, chunks),
                .a = source,
                .a_rows = is_in_order() ? nullptr : source_rows() + rows.begin,
-               .a_step = k_.windows.pixel_step(),
+               .a_step = k_.pixel_step(),
                .b = filter_ + k_.weights.offset(panel, chunks.begin),
                .b_step = panels.width(),
                .c = sums,

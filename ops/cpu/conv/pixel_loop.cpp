@@ -65,8 +65,6 @@ LoopNest nest_of(const LoopProgram& program, int64_t pixel_step) {
   return nest;
 }
 
-}  // namespace
-
 bool is_plain_copy(const LoopProgram& program) {
   if (program.body.size() != 1 || program.loads.size() != 1 || program.stores.size() != 1)
     return false;
@@ -74,6 +72,13 @@ bool is_plain_copy(const LoopProgram& program) {
   const Access& to = program.stores[0].access;
   return program.reductions.empty() && !from.coding && from.dtype == to.dtype &&
          from.strides == to.strides;
+}
+
+}  // namespace
+
+std::optional<int> plain_f32_input(const LoopProgram& prologue) {
+  const bool is_plain = is_plain_copy(prologue) && prologue.loads[0].dtype == DType::kF32;
+  return is_plain ? std::optional(prologue.loads[0].operand) : std::nullopt;
 }
 
 std::byte* PixelLoop::Operand::at(const KernelArgs& args, int64_t pixel, int64_t channel) const {

@@ -6,7 +6,8 @@
 
 namespace tandem::conv {
 
-bool is_plain_copy(const LoopProgram& program);
+// The input that a prologue only copies, if that is f32. A kernel may read it where it lies.
+std::optional<int> plain_f32_input(const LoopProgram& prologue);
 
 // Runs a prologue or an epilogue on some pixels and one chunk of their channels. Its inner operand
 // is a matrix of floats in scratch memory.
