@@ -13,6 +13,7 @@
 #include "ops/kernels/table.h"
 #include "ops/tensor_impl.h"
 #include "runtime/random.h"
+#include "tests/ops/instruction_set_test.h"
 #include "tests/support/tensors.h"
 
 namespace tandem {
@@ -74,16 +75,7 @@ std::set<std::string> check(const Problem& problem, int threads) {
   return names;
 }
 
-class OwnConvolutions : public testing::TestWithParam<int64_t> {
- protected:
-  void SetUp() override {
-    if ((hwy::SupportedTargets() & GetParam()) == 0)
-      GTEST_SKIP() << "this CPU lacks the instructions";
-    hwy::SetSupportedTargetsForTest(GetParam());
-    ASSERT_EQ(simd::instruction_set(), hwy::TargetName(GetParam()));
-  }
-  void TearDown() override { hwy::SetSupportedTargetsForTest(0); }
-};
+using OwnConvolutions = InstructionSetTest;
 
 TEST_P(OwnConvolutions, MatchOneDnnForAnyGeometryAndThreads) {
   std::set<std::string> names;

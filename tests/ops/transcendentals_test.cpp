@@ -7,6 +7,8 @@
 #include <cmath>
 #include <limits>
 
+#include "tests/ops/instruction_set_test.h"
+
 namespace tandem::simd {
 namespace {
 
@@ -34,15 +36,7 @@ double units_in_last_place(float actual, double exact) {
   return std::abs(actual - exact) / std::ldexp(double{Limits::epsilon()}, std::ilogb(size));
 }
 
-class Transcendentals : public testing::TestWithParam<int64_t> {
- protected:
-  void SetUp() override {
-    if ((hwy::SupportedTargets() & GetParam()) == 0)
-      GTEST_SKIP() << "this CPU lacks the instructions";
-    hwy::SetSupportedTargetsForTest(GetParam());
-  }
-  void TearDown() override { hwy::SetSupportedTargetsForTest(0); }
-};
+using Transcendentals = InstructionSetTest;
 
 TEST_P(Transcendentals, AreWithinFourUnitsOfTheCLibrarysDoubles) {
   using enum Transcendental;

@@ -16,9 +16,7 @@ class Bands {
 
   // Its units are the target's lines.
   const TargetSplit& split() const { return split_; }
-  // The lines of the target that are in scratch memory at once.
-  int64_t lines_in_step() const { return lines_in_step_; }
-  int64_t line_floats() const { return target_.width * target_.chunks.width(); }
+  int64_t step_floats() const { return lines_in_step_ * line_floats(); }
   int64_t source_floats() const;
   int64_t taps() const { return taps_; }
   int64_t filter_floats(int64_t chunks) const { return chunks * taps_ * target_.chunks.width(); }
@@ -27,6 +25,14 @@ class Bands {
            channel % Chunks::kSize;
   }
 
+  // A step is the lines of the target that are in scratch memory at once. Calls
+  // `visit(lines, pixels)` for each step of the band.
+  void for_each_step(Range band, auto&& visit) const {
+    for (int64_t first = band.begin; first < band.end; first += lines_in_step_) {
+      const int64_t end = std::min(first + lines_in_step_, band.end);
+      visit(Range{first, end}, Range{first * target_.width, end * target_.width});
+    }
+  }
   // Calls `visit(line, offset)` for each of the lines, which are within the band. `offset`
   // counts the floats of the lines before it.
   void for_each_line(Range band, Range lines, Range channels, auto&& visit) const {
@@ -46,6 +52,7 @@ class Bands {
                     float* scratch) const;
 
  private:
+  int64_t line_floats() const { return target_.width * target_.chunks.width(); }
   Range source_lines(Range band) const;
   std::span<const simd::TapOffset> line_taps(int64_t line, int64_t first_source_line,
                                              std::span<simd::TapOffset> room) const;

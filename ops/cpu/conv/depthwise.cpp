@@ -9,7 +9,7 @@ namespace {
 struct Plan {
   explicit Plan(Job given) : job(std::move(given)), bands(job), split(bands.split()) {
     source = scratch.add<float>(bands.source_floats());
-    sums = scratch.add<float>(bands.lines_in_step() * bands.line_floats());
+    sums = scratch.add<float>(bands.step_floats());
     tasks = {job, split.tasks(), packed_floats(), scratch, workspace};
   }
 
@@ -67,14 +67,12 @@ class Depthwise final : public Kernel, Plan {
         bands.read(reader_, context.args, band, channels, source.in(context.scratch));
     const float* filter = context.filter + bands.filter_floats(chunk);
     float* to = sums.in(context.scratch);
-    for (int64_t first = band.begin; first < band.end; first += bands.lines_in_step()) {
-      const Range lines{first, std::min(first + bands.lines_in_step(), band.end)};
+    bands.for_each_step(band, [&](Range lines, Range pixels) {
       bands.for_each_line(band, lines, channels, [&](const simd::DepthwiseLine& line, int64_t at) {
         simd::filter_line(line, from, filter, to + at);
       });
-      epilogue_.run(context.args, first * job.target.width, lines.size() * job.target.width,
-                    channels, to, context.totals);
-    }
+      epilogue_.run(context.args, pixels.begin, pixels.size(), channels, to, context.totals);
+    });
   }
 
   PixelLoop reader_;

@@ -15,7 +15,7 @@ struct Plan {
         split(bands.split()),
         filter_floats(bands.filter_floats(split.panels)) {
     source = scratch.add<float>(bands.source_floats());
-    target = scratch.add<float>(bands.lines_in_step() * bands.line_floats());
+    target = scratch.add<float>(bands.step_floats());
     band_sums = scratch.add<float>(bands.filter_floats(1));
     run_sums = workspace.add<float>(split.runs * filter_floats);
     scratches = workspace.add<std::byte>(job.threads * scratch.bytes());
@@ -65,14 +65,12 @@ class DepthwiseGradWeight final : public Kernel, Plan {
   void sum_band(const KernelArgs& args, Range band, Range channels, std::byte* memory) const {
     const float* image = bands.read(source_reader_, args, band, channels, source.in(memory));
     std::fill_n(band_sums.in(memory), bands.filter_floats(1), 0.0F);
-    for (int64_t first = band.begin; first < band.end; first += bands.lines_in_step()) {
-      const Range lines{first, std::min(first + bands.lines_in_step(), band.end)};
-      target_reader_.run(args, first * job.target.width, lines.size() * job.target.width, channels,
-                         target.in(memory));
+    bands.for_each_step(band, [&](Range lines, Range pixels) {
+      target_reader_.run(args, pixels.begin, pixels.size(), channels, target.in(memory));
       bands.for_each_line(band, lines, channels, [&](const simd::DepthwiseLine& line, int64_t at) {
         simd::correlate_line(line, image, target.in(memory) + at, band_sums.in(memory));
       });
-    }
+    });
   }
 
   template <class Element>

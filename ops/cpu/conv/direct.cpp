@@ -23,8 +23,8 @@ TargetSplit::Limits limits_for(const Job& job) {
   return {job.target.pixels(), pixels * (Chunks::kSize / width), pixels, kMostPanels, kLeastPanels};
 }
 
-// A copy of the source pays by giving the product's three matrices one row step, or by serving many
-// panels. A 1x1 filter with few channels on one side gets neither, and reads it where it lies.
+// With few channels on one side, a 1x1 filter has too little arithmetic to pay for a copy of the
+// source, so it reads that where it lies.
 std::optional<int> source_in_place(const Job& job) {
   const bool is_thin =
       std::min(job.source.chunks.width(), job.target.chunks.width()) < Chunks::kSize;
