@@ -5,6 +5,7 @@
 #include <array>
 #include <cmath>
 
+#include "runtime/elements.h"
 #include "runtime/error.h"
 
 namespace tandem {
@@ -20,8 +21,21 @@ struct DTypeFacts {
   std::string_view name;
   int64_t size;
 };
-constexpr std::array<DTypeFacts, 6> kDTypes{
-    {{"f32", 4}, {"bf16", 2}, {"f16", 2}, {"i64", 8}, {"u8", 1}, {"bool", 1}}};
+constexpr auto kDTypes = std::to_array<DTypeFacts>({
+    {"f32", 4},
+    {"bf16", 2},
+    {"f16", 2},
+    {"i64", 8},
+    {"u8", 1},
+    {"bool", 1},
+    {"f64", 8},
+    {"i8", 1},
+    {"i16", 2},
+    {"i32", 4},
+    {"u16", 2},
+    {"u32", 4},
+    {"u64", 8},
+});
 
 }  // namespace
 
@@ -107,43 +121,12 @@ float round_to(float value, DType dtype) {
 }
 
 double load_element(const void* data, DType dtype, int64_t index) {
-  switch (dtype) {
-    case DType::kF32:
-      return static_cast<const float*>(data)[index];
-    case DType::kBF16:
-      return static_cast<float>(static_cast<const BFloat16*>(data)[index]);
-    case DType::kF16:
-      return static_cast<float>(static_cast<const Float16*>(data)[index]);
-    case DType::kI64:
-      return static_cast<double>(static_cast<const int64_t*>(data)[index]);
-    case DType::kU8:
-    case DType::kBool:
-      break;
-  }
-  return static_cast<const uint8_t*>(data)[index];
+  return with_element_type(
+      dtype, [&]<class T>(T) { return converted<double>(static_cast<const T*>(data)[index]); });
 }
 
 void store_element(void* data, DType dtype, int64_t index, double value) {
-  switch (dtype) {
-    case DType::kF32:
-      static_cast<float*>(data)[index] = static_cast<float>(value);
-      break;
-    case DType::kBF16:
-      static_cast<BFloat16*>(data)[index] = BFloat16(static_cast<float>(value));
-      break;
-    case DType::kF16:
-      static_cast<Float16*>(data)[index] = Float16(static_cast<float>(value));
-      break;
-    case DType::kI64:
-      static_cast<int64_t*>(data)[index] = std::llround(value);
-      break;
-    case DType::kU8:
-      static_cast<uint8_t*>(data)[index] = static_cast<uint8_t>(std::llround(value));
-      break;
-    case DType::kBool:
-      static_cast<uint8_t*>(data)[index] = value != 0 ? 1 : 0;
-      break;
-  }
+  with_element_type(dtype, [&]<class T>(T) { static_cast<T*>(data)[index] = converted<T>(value); });
 }
 
 }  // namespace tandem

@@ -20,7 +20,15 @@ constexpr int64_t round_up(int64_t value, int64_t step) { return ceil_div(value,
 
 int64_t size_of(DType dtype);
 constexpr bool is_float(DType dtype) {
-  return dtype == DType::kF32 || dtype == DType::kBF16 || dtype == DType::kF16;
+  return dtype == DType::kF32 || dtype == DType::kBF16 || dtype == DType::kF16 ||
+         dtype == DType::kF64;
+}
+// The floats that compute in f32, which are those that the libraries' kernels take.
+constexpr bool is_single_or_half(DType dtype) { return is_float(dtype) && dtype != DType::kF64; }
+constexpr bool is_integer(DType dtype) { return !is_float(dtype) && dtype != DType::kBool; }
+constexpr bool is_unsigned(DType dtype) {
+  return dtype == DType::kU8 || dtype == DType::kU16 || dtype == DType::kU32 ||
+         dtype == DType::kU64;
 }
 
 // These let fmt print the types.

@@ -98,8 +98,7 @@ Element element_of(DType dtype) {
       return Element::kF16;
     case DType::kI64:
       return Element::kI64;
-    case DType::kU8:
-    case DType::kBool:
+    default:
       break;
   }
   return Element::kU8;

@@ -27,7 +27,21 @@ class OutOfMemory : public Error {
   using Error::Error;
 };
 
-enum class DType : uint8_t { kF32, kBF16, kF16, kI64, kU8, kBool };
+enum class DType : uint8_t {
+  kF32,
+  kBF16,
+  kF16,
+  kI64,
+  kU8,
+  kBool,
+  kF64,
+  kI8,
+  kI16,
+  kI32,
+  kU16,
+  kU32,
+  kU64,
+};
 
 // The order of elements in memory. Shapes always read [N, C, H, W], whatever the layout.
 enum class Layout : uint8_t { kRowMajor, kChannelsLast };
