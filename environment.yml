@@ -23,6 +23,7 @@ dependencies:
   - indicators=2.3
   - libjpeg-turbo=3
   - libpng=1.6
+  - leptonica=1.87
   - libharu=2.4
   - libonnx=1.22
   - zlib=1.3
