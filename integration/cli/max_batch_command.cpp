@@ -83,8 +83,7 @@ class BatchFinder {
       Learner learner(options, workload);
       ProgressDisplay display;
       learner.on_tuning_progress(std::bind_front(&ProgressDisplay::show, &display));
-      batch = largest_batch_by_load(
-          [&](int64_t rows) { return load_of(learner, workload.image_type(rows)); });
+      batch = largest_batch_by_load([&](int64_t rows) { return load_of(learner, rows); });
     }
     // The run needs the memory that the plans took.
     options_.device.backend().allocator().trim();
@@ -93,20 +92,20 @@ class BatchFinder {
     return batch;
   }
 
-  double load_of(Learner& learner, const TensorType& images) {
+  double load_of(Learner& learner, int64_t rows) {
     // A CPU's large batches share their timings, which the run would need anyway.
     const bool tunes = runs_ && !is_gpu(options_.device);
     StepStats stats;
     try {
       stats =
-          learner.plan(options_.only_inference ? Task::kInference : Task::kTraining, images, tunes);
+          learner.plan(options_.only_inference ? Task::kInference : Task::kTraining, rows, tunes);
       tune_seconds_ += stats.tune_seconds;
     } catch (const OverBudget& refusal) {
       stats.planned_bytes = refusal.least();
     }
-    planned_bytes_[images.dim(0)] = stats.planned_bytes;
+    planned_bytes_[rows] = stats.planned_bytes;
     last_refusal_ = fmt::format(": it needs {}", format_bytes(stats.planned_bytes));
-    fmt::print(stderr, "batch {}: {} planned\n", images.dim(0), format_bytes(stats.planned_bytes));
+    fmt::print(stderr, "batch {}: {} planned\n", rows, format_bytes(stats.planned_bytes));
     const auto share = [](int64_t part, int64_t whole) {
       return part == 0 ? 0 : static_cast<double>(part) / static_cast<double>(whole);
     };

@@ -30,14 +30,15 @@ void note(const StepRunner& runner, PreparedStep& step) {
   step.record.choices = runner.choices();
 }
 
-imported::NamedShapes shapes_of(const Workload& workload, const TensorType& images) {
-  if (!workload.layout) return {{"images", images.shape()}};
+imported::NamedShapes shapes_of(const Workload& workload, int64_t rows) {
+  if (!workload.layout)
+    return {{workload.inputs[0].name, workload.inputs[0].for_rows(rows).shape()}};
   const imported::Network& network = *workload.file.network;
   imported::NamedShapes shapes;
   for (size_t i = 0; i < network.inputs.size(); ++i) {
     Shape& shape = shapes[network.names[network.inputs[i].value]] =
         workload.layout->input_shapes()[i];
-    shape.insert(shape.begin(), images.dim(0));
+    shape.insert(shape.begin(), rows);
   }
   return shapes;
 }
@@ -53,11 +54,11 @@ PreparedStep prepare_learner(const TrainOptions& options, bool is_dry_run, bool 
   runner.policy().is_dry_run = is_dry_run;
   runner.policy().tunes_when_dry = tunes;
   if (options.compile.fast_run) runner.policy().pinned = workload.file.choices_for(options.device);
-  const TensorType images = Feed(options, workload, task).image_type(0);
-  learner.prepare(task, images);
-  step.title = step_title(
-      options, fmt::format("batch {}, {}x{}", images.dim(0), images.dim(2), images.dim(3)));
-  step.record.shapes = shapes_of(workload, images);
+  const int64_t rows = Feed(options, workload, task).rows(0);
+  learner.prepare(task, rows);
+  step.title =
+      step_title(options, fmt::format("batch {}, {}", rows, describe_sample(workload.inputs)));
+  step.record.shapes = shapes_of(workload, rows);
   note(runner, step);
   return step;
 }

@@ -60,10 +60,9 @@ class Printer : public TrainListener {
 std::string describe_run(const TrainOptions& options, const RunResult& result) {
   const Device device = options.device;
   return fmt::format(
-      "{}, {} mode, batch {}, {}x{}, {} classes, {}{}, {} on {}, {}", options.model,
-      mode_name(options.compile), options.batch_size, result.image_size.height,
-      result.image_size.width, result.classes, precision_name(options.dtype),
-      uses_tf32(options) ? " with TF32" : "",
+      "{}, {} mode, batch {}, {}, {} classes, {}{}, {} on {}, {}", options.model,
+      mode_name(options.compile), options.batch_size, describe_sample(result.inputs),
+      result.classes, precision_name(options.dtype), uses_tf32(options) ? " with TF32" : "",
       is_gpu(device) ? device.backend().hardware() : fmt::format("{} threads", cpu_threads()),
       device.name(), result.data_format.empty() ? "one random batch" : result.data_format);
 }

@@ -20,7 +20,7 @@ std::vector<TuningRecord> tune(const TrainOptions& options) {
   Learner learner(options, workload);
   ProgressDisplay display;
   learner.on_tuning_progress(std::bind_front(&ProgressDisplay::show, &display));
-  learner.prepare(task, Feed(options, workload, task).image_type(0));
+  learner.prepare(task, Feed(options, workload, task).rows(0));
   return learner.runner(task).tuning();
 }
 

@@ -30,7 +30,7 @@ StepSketches watch_step(TrainOptions options, const Workload& workload, const st
   Feed feed(options, workload, task);
   ProgressDisplay display;
   learner.on_tuning_progress(std::bind_front(&ProgressDisplay::show, &display));
-  learner.prepare(task, feed.image_type(0));
+  learner.prepare(task, feed.rows(0));
   display.show(mode, 0, "sketching each tensor of a step");
   const Batch batch = feed.batch(0);
   return sketch_step(learner.model(), [&] {

@@ -86,7 +86,7 @@ bool holds_cifar(const Listing& folder) {
   return holds(folder, kCifar10) || holds(folder, kCifar100);
 }
 
-Dataset open_cifar(const Listing& folder) {
+Dataset open_cifar(const Listing& folder, const DataRequest& request) {
   if (holds(folder, kCifar10) && holds(folder, kCifar100)) {
     fail("{} holds both CIFAR-10 and CIFAR-100. Give each its own folder", folder.path.string());
   }
@@ -99,7 +99,7 @@ Dataset open_cifar(const Listing& folder) {
   }
   return make_stored_dataset(
       variant.name, variant.classes, read_records(train, variant),
-      test.empty() ? std::nullopt : std::optional(read_records(test, variant)));
+      test.empty() ? std::nullopt : std::optional(read_records(test, variant)), request);
 }
 
 }  // namespace tandem

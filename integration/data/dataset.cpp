@@ -1,6 +1,7 @@
 #include "integration/data/dataset.h"
 
 #include "integration/data/formats.h"
+#include "integration/data/tensor_file.h"
 #include "runtime/error.h"
 
 namespace tandem {
@@ -29,17 +30,26 @@ bool is_tensor_file(const fs::path& path) { return lower_case(path.extension()) 
       folder.path.string());
 }
 
-Dataset open_folder(const Listing& folder, int wrappers) {
+void require_model_of_images(const fs::path& folder, const DataRequest& request) {
+  if (request.takes_images && (request.channels == 1 || request.channels == Image::kChannels))
+    return;
+  fail(
+      "{} is a folder, but the model does not take one batch of grey or colour images. Give a "
+      ".safetensors file with its inputs by name, and \"labels\"",
+      folder.string());
+}
+
+Dataset open_folder(const Listing& folder, const DataRequest& request, int wrappers) {
   if (holds_cifar(folder) && holds_idx(folder)) {
     fail("{} holds both CIFAR and IDX files. Give each its own folder", folder.path.string());
   }
-  if (holds_cifar(folder)) return open_cifar(folder);
-  if (holds_idx(folder)) return open_idx(folder);
+  if (holds_cifar(folder)) return open_cifar(folder, request);
+  if (holds_idx(folder)) return open_idx(folder, request);
   if (folder.folders.empty()) fail_without_data(folder);
   if (wrappers < kMaxWrappers && wraps_one_folder(folder)) {
-    return open_folder(Listing(folder.path / folder.folders.front()), wrappers + 1);
+    return open_folder(Listing(folder.path / folder.folders.front()), request, wrappers + 1);
   }
-  return open_image_folders(folder);
+  return open_image_folders(folder, request);
 }
 
 }  // namespace
@@ -72,12 +82,16 @@ int64_t count_classes(const Split& split) {
   return classes;
 }
 
-Dataset open_dataset(const fs::path& path) {
+Dataset open_dataset(const fs::path& path, const DataRequest& request) {
   std::error_code error;
   const fs::file_status status = fs::status(path, error);
   if (error) fail("cannot read the data {}: {}", path.string(), error.message());
-  if (fs::is_directory(status)) return open_folder(Listing(path), 0);
-  if (is_tensor_file(path)) return open_tensor_file(path);
+  if (fs::is_directory(status)) {
+    require_model_of_images(path, request);
+    return open_folder(Listing(path), request, 0);
+  }
+  if (is_tensor_file(path) || has_safetensors_mark(MappedFile(path).bytes()))
+    return open_tensor_file(path, request);
   fail(
       "{} is neither a folder nor a .safetensors file. For images, CIFAR or IDX files, unpack any "
       "archive and give the folder",

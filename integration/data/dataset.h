@@ -1,14 +1,13 @@
-// Labelled images in any of the formats that `--data` takes. docs/data.md describes them.
+// Labelled samples in any of the formats that `--data` takes. docs/data.md describes them.
 #pragma once
 
 #include <cstdint>
 #include <filesystem>
 #include <memory>
-#include <optional>
 #include <span>
 #include <string>
 
-#include "integration/data/image.h"
+#include "integration/data/fields.h"
 #include "runtime/random.h"
 
 namespace tandem {
@@ -23,13 +22,31 @@ class Split {
   virtual int64_t label(int64_t index) const = 0;
   // Names the file that holds a sample's label, and the place within it.
   virtual std::string label_source(int64_t index) const = 0;
-  virtual int64_t channels() const { return 3; }
   virtual bool may_shuffle() const { return true; }
-  // Throws InputError if the images cannot be given at this size.
-  virtual void require_size(ImageSize /*size*/) const {}
-  // Writes a normalised image as [height, width, channels], augmented unless `random` is null.
-  // Throws UnreadableImage.
-  virtual void load(int64_t index, ImageSize size, Random* random, std::span<float> out) const = 0;
+  // Throws InputError if the samples cannot be given in these shapes.
+  virtual void require_shapes(const Fields& /*inputs*/) const {}
+  // Writes a sample's row of each input, augmented unless `random` is null. Throws UnreadableImage.
+  virtual void load(int64_t index, const Fields& inputs, Random* random,
+                    std::span<std::byte* const> rows) const = 0;
+};
+
+// What a model asks of the values of one input.
+struct WantedInput {
+  std::string name = "images";
+  DType dtype = DType::kF32;
+  // The size of the table that it picks from, as token numbers do. 0 if there is none.
+  int64_t index_limit = 0;
+};
+
+// What is known of the model before the data has had its say in the shapes.
+struct DataRequest {
+  std::vector<WantedInput> inputs{{}};
+  // False leaves only safetensors files.
+  bool takes_images = true;
+  // Of the images. With 1, colours become grey.
+  int64_t channels = 3;
+  // Whether the model's own input is [N, H, W, C], which a safetensors file may then hold too.
+  bool has_channels_last = false;
 };
 
 struct Dataset {
@@ -39,16 +56,15 @@ struct Dataset {
   // A safetensors file does not list its classes: `classes` is then its largest label plus one,
   // and a model or weights with more classes suit it too.
   bool may_have_more_classes = false;
-  // Empty for image folders, whose images differ in size.
-  std::optional<ImageSize> image_size;
+  // For each input, the shape of all the training samples, with images as [N, C, H, W]. Empty for
+  // image folders, whose images differ in size.
+  std::vector<Shape> shapes;
   std::shared_ptr<const Split> train;
   // Null if the data has none.
   std::shared_ptr<const Split> validation;
   // Differs for other data, and stays the same when the data is moved or copied.
   std::string fingerprint;
 
-  // Of the batches: 3, except that a safetensors file keeps its own.
-  int64_t channels() const { return train->channels(); }
   // Throws InputError, naming its file, for the first label outside [0, count).
   void require_classes(int64_t count) const;
 };
@@ -57,6 +73,6 @@ struct Dataset {
 int64_t count_classes(const Split& split);
 
 // Finds the format from what the path holds. Throws InputError.
-Dataset open_dataset(const std::filesystem::path& path);
+Dataset open_dataset(const std::filesystem::path& path, const DataRequest& request = {});
 
 }  // namespace tandem

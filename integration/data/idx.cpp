@@ -156,7 +156,7 @@ bool holds_idx(const Listing& folder) {
   return std::ranges::any_of(folder.files, is_idx_name, plain_name);
 }
 
-Dataset open_idx(const Listing& folder) {
+Dataset open_idx(const Listing& folder, const DataRequest& request) {
   std::optional<StoredImages> train = read_part(folder, Part::kTraining);
   if (!train) {
     fail(
@@ -171,7 +171,8 @@ Dataset open_idx(const Listing& folder) {
   }
   const int largest_label = std::max<int>(std::ranges::max(train->labels),
                                           validation ? std::ranges::max(validation->labels) : 0);
-  return make_stored_dataset("IDX", largest_label + 1, std::move(*train), std::move(validation));
+  return make_stored_dataset("IDX", largest_label + 1, std::move(*train), std::move(validation),
+                             request);
 }
 
 }  // namespace tandem

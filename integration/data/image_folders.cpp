@@ -4,6 +4,7 @@
 
 #include "integration/data/fingerprint.h"
 #include "integration/data/formats.h"
+#include "integration/data/image_split.h"
 #include "integration/data/transforms.h"
 #include "runtime/error.h"
 #include "runtime/files.h"
@@ -69,9 +70,10 @@ std::vector<std::string> images_under(const fs::path& root, const std::string& t
   return images;
 }
 
-class FolderSplit : public Split {
+class FolderSplit : public ImageSplit {
  public:
-  explicit FolderSplit(fs::path root) : root_(std::move(root)) {}
+  FolderSplit(fs::path root, const DataRequest& request)
+      : root_(std::move(root)), is_grey_(request.channels == 1) {}
 
   void add(std::vector<std::string> files, int64_t label) {
     for (std::string& file : files) samples_.push_back({std::move(file), label});
@@ -81,8 +83,10 @@ class FolderSplit : public Split {
   int64_t label(int64_t index) const override { return samples_[index].label; }
   std::string label_source(int64_t index) const override { return path_of(index); }
 
-  void load(int64_t index, ImageSize size, Random* random, std::span<float> out) const override {
-    const Image image = decode(index);
+  void load_image(int64_t index, ImageSize size, Random* random,
+                  std::span<float> out) const override {
+    Image image = decode(index);
+    if (is_grey_) make_grey(image);
     if (random == nullptr) {
       normalizer_.write(resize_and_centre_crop(image, size), Flip::kNo, out);
       return;
@@ -119,7 +123,8 @@ class FolderSplit : public Split {
 
   fs::path root_;
   std::vector<Sample> samples_;
-  Normalizer normalizer_ = Normalizer::imagenet();
+  bool is_grey_;
+  Normalizer normalizer_ = is_grey_ ? Normalizer::grey_imagenet() : Normalizer::imagenet();
 };
 
 void require_class_folders(const Listing& folder) {
@@ -129,9 +134,9 @@ void require_class_folders(const Listing& folder) {
   }
 }
 
-std::shared_ptr<FolderSplit> read_train(const Listing& folder) {
+std::shared_ptr<FolderSplit> read_train(const Listing& folder, const DataRequest& request) {
   require_class_folders(folder);
-  auto split = std::make_shared<FolderSplit>(folder.path);
+  auto split = std::make_shared<FolderSplit>(folder.path, request);
   int64_t label = 0;
   for (const std::string& name : folder.folders) {
     std::vector<std::string> images = images_under(folder.path, name);
@@ -144,9 +149,10 @@ std::shared_ptr<FolderSplit> read_train(const Listing& folder) {
   return split;
 }
 
-std::shared_ptr<FolderSplit> read_validation(const Listing& folder, const Listing& train) {
+std::shared_ptr<FolderSplit> read_validation(const Listing& folder, const Listing& train,
+                                             const DataRequest& request) {
   require_class_folders(folder);
-  auto split = std::make_shared<FolderSplit>(folder.path);
+  auto split = std::make_shared<FolderSplit>(folder.path, request);
   for (const std::string& name : folder.folders) {
     std::vector<std::string> images = images_under(folder.path, name);
     const auto match = std::ranges::lower_bound(train.folders, name);
@@ -189,15 +195,16 @@ bool is_lone_train_a_split(const Listing& root, const Listing& train) {
   return true;
 }
 
-Dataset read_splits(const Listing& train, const std::optional<Listing>& validation) {
+Dataset read_splits(const Listing& train, const std::optional<Listing>& validation,
+                    const DataRequest& request) {
   Dataset data{.format = "image folders", .classes = std::ssize(train.folders)};
   Fingerprint fingerprint;
   const auto noted = [&](std::shared_ptr<FolderSplit> split) {
     split->add_to(fingerprint);
     return split;
   };
-  data.train = noted(read_train(train));
-  if (validation) data.validation = noted(read_validation(*validation, train));
+  data.train = noted(read_train(train, request));
+  if (validation) data.validation = noted(read_validation(*validation, train, request));
   data.fingerprint = fingerprint.describe(data);
   return data;
 }
@@ -211,18 +218,18 @@ bool wraps_one_folder(const Listing& folder) {
          !has_loose_images(Listing(folder.path / name));
 }
 
-Dataset open_image_folders(const Listing& folder) {
+Dataset open_image_folders(const Listing& folder, const DataRequest& request) {
   const std::optional<Listing> train = find_split(folder, is_train_name);
   const std::optional<Listing> validation = find_split(folder, is_validation_name);
   if (train && (validation || is_lone_train_a_split(folder, *train))) {
-    return read_splits(*train, validation);
+    return read_splits(*train, validation, request);
   }
   // "valid" may be a class too, and then it holds images rather than folders.
   if (validation && !validation->folders.empty()) {
     fail("{} has no train folder beside it. Add one, or give that folder itself as the data",
          validation->path.string());
   }
-  return read_splits(folder, std::nullopt);
+  return read_splits(folder, std::nullopt, request);
 }
 
 }  // namespace tandem

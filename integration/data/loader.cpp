@@ -19,7 +19,6 @@ namespace {
 
 constexpr int kMaxThreads = 256;
 constexpr int kMaxAutomaticThreads = 8;
-constexpr int64_t kMaxImageSide = 1 << 14;
 // One batch is in use while all the threads fill the other, so memory does not grow with them.
 constexpr int64_t kSlots = 2;
 // So many unreadable images in a row mean that nearly all are, which is no data to train on.
@@ -30,10 +29,6 @@ enum Purpose : uint64_t { kShuffle, kAugment, kSubstitute };
 
 void validate(const LoaderOptions& options) {
   if (options.batch_size < 1) fail("the batch size must be at least 1, not {}", options.batch_size);
-  const auto [height, width] = options.image_size;
-  if (std::min(height, width) < 1 || std::max(height, width) > kMaxImageSide) {
-    fail("the image size must be between 1 and {}, not {}x{}", kMaxImageSide, height, width);
-  }
   if (options.threads < 0 || options.threads > kMaxThreads) {
     fail("the number of loader threads must be between 1 and {}, not {}", kMaxThreads,
          options.threads);
@@ -45,6 +40,11 @@ void validate(const LoaderOptions& options) {
 
 [[noreturn]] void fail_unreadable(int64_t tried, const std::string& example) {
   fail("none of {} images could be read, so the data cannot be used ({})", tried, example);
+}
+
+std::span<std::byte> row_of(HostTensor& tensor, int64_t row) {
+  const size_t bytes = tensor.bytes.size() / tensor.type.dim(0);
+  return std::span(tensor.bytes).subspan(row * bytes, bytes);
 }
 
 // What became of one row of a batch.
@@ -68,26 +68,28 @@ class Loader::Pipeline {
   Pipeline(std::shared_ptr<const Split> split, const LoaderOptions& options)
       : split_(std::move(split)), options_(options) {
     validate(options);
-    split_->require_size(options.image_size);
+    split_->require_shapes(options.inputs);
     // No step can take more, and the cut keeps the global batch from overflowing.
     options_.batch_size = std::min(options.batch_size, split_->size());
     if (options_.threads == 0) options_.threads = std::min(cpu_threads(), kMaxAutomaticThreads);
 
-    const TensorType largest = image_type(0);
-    if (const int64_t available = available_host_memory(); kSlots * largest.bytes() > available) {
+    int64_t needed = 0;
+    for (const Field& input : options_.inputs) needed += kSlots * input.for_rows(rows(0)).bytes();
+    if (const int64_t available = available_host_memory(); needed > available) {
       fail<OutOfMemory>(
-          "out of memory: loading batches of {} needs {}, and {} is available. Use a "
+          "out of memory: loading batches of {} samples of {} needs {}, and {} is available. Use a "
           "smaller batch or image size",
-          largest, format_bytes(kSlots * largest.bytes()), format_bytes(available));
+          rows(0), describe_sample(options_.inputs), format_bytes(needed), format_bytes(available));
     }
   }
   ~Pipeline() { stop(); }
 
   int64_t steps() const { return ceil_div(split_->size(), global_batch()); }
 
-  TensorType image_type(int64_t step) const {
-    const auto [height, width] = options_.image_size;
-    return {DType::kF32, {rows(step), split_->channels(), height, width}, Layout::kChannelsLast};
+  // The ranks share a short last batch evenly.
+  int64_t rows(int64_t step) const {
+    const int64_t left = split_->size() - step * global_batch();
+    return ceil_div(std::min(left, global_batch()), options_.ranks);
   }
 
   void start(int64_t epoch, int64_t first_step) {
@@ -128,15 +130,6 @@ class Loader::Pipeline {
  private:
   bool is_training() const { return options_.role == LoaderRole::kTraining; }
   int64_t global_batch() const { return options_.batch_size * options_.ranks; }
-  // The ranks share a short last batch evenly.
-  int64_t rows(int64_t step) const {
-    const int64_t left = split_->size() - step * global_batch();
-    return ceil_div(std::min(left, global_batch()), options_.ranks);
-  }
-  std::span<float> image_at(HostBatch& batch, int64_t row) const {
-    const int64_t floats = split_->channels() * options_.image_size.pixels();
-    return std::span(batch.images).subspan(row * floats, floats);
-  }
   Random random_for(Purpose purpose, uint64_t sample) const {
     return {options_.seed, purpose, epoch_, sample};
   }
@@ -154,8 +147,13 @@ class Loader::Pipeline {
   void open_slots() {
     for (; opened_steps_ < std::min(next_step_ + kSlots, steps()); ++opened_steps_) {
       Slot& slot = slots_[opened_steps_ % kSlots];
-      slot.batch.image_type = image_type(opened_steps_);
-      slot.batch.images.resize(slot.batch.image_type.elements());
+      slot.batch.inputs.resize(options_.inputs.size());
+      for (size_t i = 0; i < options_.inputs.size(); ++i) {
+        HostTensor& tensor = slot.batch.inputs[i];
+        tensor.name = options_.inputs[i].name;
+        tensor.type = options_.inputs[i].for_rows(rows(opened_steps_));
+        tensor.bytes.resize(tensor.type.bytes());
+      }
       slot.batch.labels.resize(rows(opened_steps_));
       slot.outcomes.assign(rows(opened_steps_), {});
       slot.finished_rows = 0;
@@ -217,10 +215,12 @@ class Loader::Pipeline {
   bool try_load(Slot& slot, int64_t row, int64_t sample) const {
     RowOutcome& outcome = slot.outcomes[row];
     Random random = random_for(kAugment, sample);
+    std::vector<std::byte*> places;
+    places.reserve(slot.batch.inputs.size());
+    for (HostTensor& tensor : slot.batch.inputs) places.push_back(row_of(tensor, row).data());
     try {
-      split_->load(sample, options_.image_size,
-                   is_training() && options_.augment ? &random : nullptr,
-                   image_at(slot.batch, row));
+      split_->load(sample, options_.inputs, is_training() && options_.augment ? &random : nullptr,
+                   places);
       slot.batch.labels[row] = split_->label(sample);
       outcome.is_real = true;
     } catch (const UnreadableImage& error) {
@@ -241,20 +241,21 @@ class Loader::Pipeline {
     }
   }
 
-  void move_real_rows_first(Slot& slot) const {
+  static void move_real_rows_first(Slot& slot) {
     HostBatch& batch = slot.batch;
     int64_t kept = 0;
     for (int64_t row = 0; row < std::ssize(slot.outcomes); ++row) {
       if (!slot.outcomes[row].is_real) continue;
       if (kept != row) {
-        std::ranges::copy(image_at(batch, row), image_at(batch, kept).begin());
+        for (HostTensor& tensor : batch.inputs)
+          std::ranges::copy(row_of(tensor, row), row_of(tensor, kept).begin());
         batch.labels[kept] = batch.labels[row];
       }
       ++kept;
     }
     batch.real_rows = kept;
     for (int64_t row = kept; row < std::ssize(slot.outcomes); ++row) {
-      std::ranges::fill(image_at(batch, row), 0.0F);
+      for (HostTensor& tensor : batch.inputs) std::ranges::fill(row_of(tensor, row), std::byte{});
       batch.labels[row] = 0;
     }
   }
@@ -291,7 +292,7 @@ Loader::~Loader() = default;
 
 int64_t Loader::steps_per_epoch() const { return pipeline_->steps(); }
 
-TensorType Loader::image_type(int64_t step) const { return pipeline_->image_type(step); }
+int64_t Loader::rows(int64_t step) const { return pipeline_->rows(step); }
 
 void Loader::start(int64_t epoch, int64_t first_step) { pipeline_->start(epoch, first_step); }
 

@@ -20,7 +20,7 @@ struct LoaderOptions {
   LoaderRole role = LoaderRole::kTraining;
   // For each rank.
   int64_t batch_size = 64;
-  ImageSize image_size;
+  Fields inputs;
   bool augment = true;
   uint64_t seed = 0;
   // 0 chooses from `cpu_threads()`.
@@ -30,10 +30,15 @@ struct LoaderOptions {
   int ranks = 1;
 };
 
+struct HostTensor {
+  std::string name;
+  TensorType type;
+  std::vector<std::byte> bytes;
+};
+
 struct HostBatch {
-  // f32 [N, C, H, W], channels last.
-  TensorType image_type;
-  std::vector<float> images;
+  // One for each of the options' inputs, with N rows.
+  std::vector<HostTensor> inputs;
   // N of them.
   std::vector<int64_t> labels;
   // The first rows are real. Any others only keep the shape: zeros with label 0, which
@@ -53,7 +58,7 @@ class Loader {
 
   int64_t steps_per_epoch() const;
   // Only the last step of an epoch may differ from the first, by being shorter.
-  TensorType image_type(int64_t step) const;
+  int64_t rows(int64_t step) const;
 
   // Starts to load an epoch from a step on, and drops what is left of the one before.
   void start(int64_t epoch, int64_t first_step = 0);

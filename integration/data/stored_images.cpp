@@ -1,8 +1,10 @@
 #include "integration/data/stored_images.h"
 
 #include <cmath>
+#include <utility>
 
 #include "integration/data/fingerprint.h"
+#include "integration/data/image_split.h"
 #include "integration/data/transforms.h"
 #include "runtime/error.h"
 #include "runtime/host.h"
@@ -13,6 +15,14 @@ namespace {
 
 // Above the 6 GiB of MNIST8M.
 constexpr int64_t kMaxFileBytes = int64_t{16} << 30;
+
+void make_grey(StoredImages& images) {
+  if (std::exchange(images.channels, 1) == 1) return;
+  const size_t count = images.pixels.size() / Image::kChannels;
+  for (size_t i = 0; i < count; ++i)
+    images.pixels[i] = grey_of(&images.pixels[i * Image::kChannels]);
+  images.pixels.resize(count);
+}
 
 Normalizer measure(const StoredImages& images) {
   Normalizer::Values means{};
@@ -38,7 +48,7 @@ Normalizer measure(const StoredImages& images) {
   return {means, deviations};
 }
 
-class StoredSplit : public Split {
+class StoredSplit : public ImageSplit {
  public:
   StoredSplit(StoredImages images, const Normalizer& normalizer)
       : images_(std::move(images)), normalizer_(normalizer) {}
@@ -50,14 +60,15 @@ class StoredSplit : public Split {
     return fmt::format("{}: record {}", file.string(), index - first);
   }
 
-  void load(int64_t index, ImageSize size, Random* random, std::span<float> out) const override {
+ private:
+  void load_image(int64_t index, ImageSize size, Random* random,
+                  std::span<float> out) const override {
     Image image = as_rgb(index);
     if (random != nullptr) image = random_shift(image, *random);
     if (size != image.size()) image = resize(image, {.size = image.size()}, size);
     normalizer_.write(image, random != nullptr ? random_flip(*random) : Flip::kNo, out);
   }
 
- private:
   Image as_rgb(int64_t index) const {
     Image image(images_.size);
     const int64_t count = images_.size.pixels() * images_.channels;
@@ -78,8 +89,15 @@ class StoredSplit : public Split {
 }  // namespace
 
 Dataset make_stored_dataset(std::string format, int64_t classes, StoredImages train,
-                            std::optional<StoredImages> validation) {
-  Dataset data{.format = std::move(format), .classes = classes, .image_size = train.size};
+                            std::optional<StoredImages> validation, const DataRequest& request) {
+  Dataset data{.format = std::move(format),
+               .classes = classes,
+               .shapes = {{std::ssize(train.labels), request.channels, train.size.height,
+                           train.size.width}}};
+  if (request.channels == 1) {
+    make_grey(train);
+    if (validation) make_grey(*validation);
+  }
   const Normalizer normalizer = measure(train);
   Fingerprint fingerprint;
   const auto make_split = [&](StoredImages images) {

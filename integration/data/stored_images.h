@@ -23,7 +23,7 @@ struct StoredImages {
 
 // Both splits are normalised by the training images' mean and deviation.
 Dataset make_stored_dataset(std::string format, int64_t classes, StoredImages train,
-                            std::optional<StoredImages> validation);
+                            std::optional<StoredImages> validation, const DataRequest& request);
 
 // Throws InputError past the limit for one file, and OutOfMemory if the bytes cannot be held.
 void require_room_for_images(const std::filesystem::path& file, double bytes);

@@ -1,25 +1,115 @@
-// A safetensors file of `images` and `labels`, used as it is.
+#include "integration/data/tensor_file.h"
+
 #include <algorithm>
+#include <cstring>
+#include <utility>
 
 #include "integration/data/fingerprint.h"
-#include "integration/data/formats.h"
-#include "integration/formats/safetensors.h"
+#include "runtime/elements.h"
 #include "runtime/error.h"
 
 namespace tandem {
 namespace {
 
+// The ends of the integers that an input takes.
+std::pair<int64_t, uint64_t> range_of(DType dtype) {
+  return with_element_type(dtype, []<class T>(T) -> std::pair<int64_t, uint64_t> {
+    if constexpr (std::is_integral_v<T>) {
+      return {std::numeric_limits<T>::min(), std::numeric_limits<T>::max()};
+    }
+    return {0, 1};
+  });
+}
+
+template <class Stored>
+void require_integers_fit(std::string_view bytes, const WantedInput& input) {
+  const auto [least, most] = range_of(input.dtype);
+  const int64_t limit = input.index_limit;
+  for (size_t at = 0; at < bytes.size(); at += sizeof(Stored)) {
+    Stored value;
+    std::memcpy(&value, &bytes[at], sizeof value);
+    if (limit > 0 && (std::cmp_less(value, -limit) || std::cmp_greater_equal(value, limit)))
+      fail("holds {}, which is outside the model's table of {} entries", value, limit);
+    if (std::cmp_less(value, least) || std::cmp_greater(value, most))
+      fail("holds {}, which does not fit the model's {}", value, stored_name(input.dtype));
+  }
+}
+
+// Writes [channels, pixels] as [pixels, channels].
+template <class T>
+void interleave(const std::byte* planes, int64_t channels, int64_t pixels, std::byte* out) {
+  for (int64_t channel = 0; channel < channels; ++channel) {
+    for (int64_t pixel = 0; pixel < pixels; ++pixel) {
+      std::memcpy(out + (pixel * channels + channel) * sizeof(T),
+                  planes + (channel * pixels + pixel) * sizeof(T), sizeof(T));
+    }
+  }
+}
+
+// The tensor that gives one input.
+struct Column {
+  std::string_view row(int64_t index) const {
+    const size_t bytes = tensor.bytes.size() / shape[0];
+    return tensor.bytes.substr(index * bytes, bytes);
+  }
+
+  void load(int64_t index, const TensorType& type, std::byte* out) const {
+    const auto* stored = reinterpret_cast<const std::byte*>(row(index).data());
+    if (type.layout() == Layout::kRowMajor || has_channels_last)
+      return convert_elements(stored, dtype, out, type.dtype(), type.elements());
+    std::vector<std::byte> converted(dtype == type.dtype() ? 0 : type.bytes());
+    if (!converted.empty()) {
+      convert_elements(stored, dtype, converted.data(), type.dtype(), type.elements());
+      stored = converted.data();
+    }
+    with_element_type(type.dtype(), [&]<class T>(T) {
+      interleave<T>(stored, type.dim(1), type.elements() / type.dim(1), out);
+    });
+  }
+
+  std::string name;
+  StoredTensor tensor;
+  DType dtype;
+  // With images as [N, C, H, W], however they are stored.
+  Shape shape;
+  bool has_channels_last = false;
+};
+
+Column find_column(const SafetensorsReader& file, const WantedInput& input,
+                   const DataRequest& request) {
+  const std::string path = file.path().string();
+  const bool is_sole = request.inputs.size() == 1;
+  const std::string name = is_sole && !file.contains(input.name) ? "images" : input.name;
+  if (!file.contains(name)) {
+    fail("{} lacks the model's input {:?}: store it under that name{}", path, input.name,
+         name != input.name ? ", or as \"images\"" : "");
+  }
+  require_suitable(file, name, input);
+  const StoredTensor& tensor = file.at(name);
+  const Shape& shape = tensor.shape;
+  if (tensor.elements == 0 || shape.empty() || (request.takes_images && shape.size() != 4)) {
+    fail("{}: tensor {:?} is {}, but must be {} with no size of 0", path, name, tensor,
+         request.takes_images ? "[N,C,H,W]" : "[N,...]");
+  }
+  Column column{name, tensor, *tensor.element_type(), shape};
+  if (request.has_channels_last && shape[3] == request.channels &&
+      (name != "images" || shape[1] != request.channels)) {
+    column.shape = {shape[0], shape[3], shape[1], shape[2]};
+    column.has_channels_last = true;
+  }
+  return column;
+}
+
 class TensorSplit : public Split {
  public:
-  explicit TensorSplit(const std::filesystem::path& path)
-      : file_(path), images_(file_.at("images")), labels_(file_.read_integers("labels")) {
-    if (!images_.is_float() || images_.shape.size() != 4 || images_.elements == 0) {
-      fail("{}: tensor \"images\" is {}, but must be F32[N,C,H,W] with no size of 0", path.string(),
-           images_);
-    }
-    if (file_.at("labels").shape != Shape{images_.shape[0]}) {
-      fail("{}: tensor \"labels\" is {}, but \"images\" is {}, which needs I64[{}]", path.string(),
-           file_.at("labels"), images_, images_.shape[0]);
+  TensorSplit(const std::filesystem::path& path, const DataRequest& request) : file_(path) {
+    for (const WantedInput& input : request.inputs)
+      columns_.push_back(find_column(file_, input, request));
+    labels_ = file_.read_integers("labels");
+    for (const Column& column : columns_) {
+      if (file_.at("labels").shape == Shape{column.shape[0]}) continue;
+      fail("{}: tensor \"labels\" is {}, but {:?} is {}, which needs I64[{}]", path.string(),
+           file_.at("labels"), column.name, column.tensor, column.shape[0]);
     }
   }
 
@@ -28,56 +118,75 @@ class TensorSplit : public Split {
   std::string label_source(int64_t index) const override {
     return fmt::format("{}: row {} of tensor \"labels\"", file_.path().string(), index);
   }
-  int64_t channels() const override { return images_.shape[1]; }
   bool may_shuffle() const override { return false; }
-  ImageSize image_size() const { return {images_.shape[2], images_.shape[3]}; }
 
-  void require_size(ImageSize size) const override {
-    if (size != image_size()) {
-      fail("{}: tensor \"images\" is {} and is used as it is, so the image size cannot be {}x{}",
-           file_.path().string(), images_, size.height, size.width);
-    }
-  }
-
-  void load(int64_t index, ImageSize size, Random* /*random*/,
-            std::span<float> out) const override {
-    const int64_t stride = channels();
-    std::vector<float> plane(size.pixels());
-    for (int64_t channel = 0; channel < stride; ++channel) {
-      file_.read_floats("images", (index * stride + channel) * size.pixels(), plane);
-      for (size_t pixel = 0; pixel < plane.size(); ++pixel) {
-        out[pixel * stride + channel] = plane[pixel];
+  void require_shapes(const Fields& inputs) const override {
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      const Column& column = columns_[i];
+      const Shape wanted = inputs[i].for_rows(size()).shape();
+      if (wanted == column.shape) continue;
+      if (image_size_of(inputs) && wanted[1] != column.shape[1]) {
+        fail("{}: tensor {:?} has {} channels, but the model needs {}: give it as [N, {}, H, W]",
+             file_.path().string(), column.name, column.shape[1], wanted[1], wanted[1]);
       }
+      fail("{}: tensor {:?} is {} and is used as it is, so a sample cannot be {}",
+           file_.path().string(), column.name, column.tensor, describe_sample({inputs[i]}));
     }
   }
 
-  Fingerprint fingerprint() const {
+  void load(int64_t index, const Fields& inputs, Random* /*random*/,
+            std::span<std::byte* const> rows) const override {
+    for (size_t i = 0; i < inputs.size(); ++i) columns_[i].load(index, inputs[i].type, rows[i]);
+  }
+
+  std::vector<Shape> shapes() const {
+    std::vector<Shape> shapes(columns_.size());
+    std::ranges::transform(columns_, shapes.begin(), &Column::shape);
+    return shapes;
+  }
+
+  Fingerprint fingerprint(bool of_images) const {
     Fingerprint fingerprint;
-    fingerprint.add(images_.shape);
+    if (of_images) fingerprint.add(columns_[0].shape);
     fingerprint.add(labels_);
-    const int64_t image_bytes = std::ssize(images_.bytes) / size();
     for (int64_t index = 0; index < size(); index += Fingerprint::sampling_step(size())) {
-      fingerprint.add(images_.bytes.substr(index * image_bytes, image_bytes));
+      for (const Column& column : columns_) fingerprint.add(column.row(index));
     }
     return fingerprint;
   }
 
  private:
   SafetensorsReader file_;
-  const StoredTensor& images_;
+  std::vector<Column> columns_;
   std::vector<int64_t> labels_;
 };
 
 }  // namespace
 
-Dataset open_tensor_file(const std::filesystem::path& path) {
-  const auto split = std::make_shared<TensorSplit>(path);
+void require_suitable(const SafetensorsReader& file, const std::string& tensor,
+                      const WantedInput& input) {
+  const StoredTensor& stored = file.at(tensor);
+  const std::optional<DType> dtype = stored.element_type();
+  try {
+    if (!dtype || is_float(*dtype) != is_float(input.dtype))
+      fail("is {}, but the model takes {}", stored, stored_name(input.dtype));
+    if (*dtype == input.dtype && input.index_limit == 0) return;
+    with_element_type(*dtype, [&]<class T>(T) {
+      if constexpr (std::is_integral_v<T>) require_integers_fit<T>(stored.bytes, input);
+    });
+  } catch (const InputError& error) {
+    fail("{}: tensor {:?} {}", file.path().string(), tensor, error.what());
+  }
+}
+
+Dataset open_tensor_file(const std::filesystem::path& path, const DataRequest& request) {
+  const auto split = std::make_shared<TensorSplit>(path, request);
   Dataset data{.format = "safetensors",
                .classes = count_classes(*split),
                .may_have_more_classes = true,
-               .image_size = split->image_size(),
+               .shapes = split->shapes(),
                .train = split};
-  data.fingerprint = split->fingerprint().describe(data);
+  data.fingerprint = split->fingerprint(request.takes_images).describe(data);
   return data;
 }
 

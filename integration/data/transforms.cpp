@@ -65,6 +65,12 @@ Image random_shift(const Image& image, Random& random) {
   return shifted;
 }
 
+void make_grey(Image& image) {
+  const std::span<uint8_t> bytes = image.bytes();
+  for (size_t i = 0; i < bytes.size(); i += Image::kChannels)
+    std::fill_n(&bytes[i], Image::kChannels, grey_of(&bytes[i]));
+}
+
 Normalizer::Normalizer(const Values& mean, const Values& deviation) {
   for (size_t channel = 0; channel < table_.size(); ++channel) {
     for (int byte = 0; byte < 256; ++byte) {
@@ -75,12 +81,17 @@ Normalizer::Normalizer(const Values& mean, const Values& deviation) {
 
 void Normalizer::write(const Image& image, Flip flip, std::span<float> out) const {
   const auto [height, width] = image.size();
-  TANDEM_CHECK(std::ssize(out) == height * image.row_bytes());
+  const bool is_grey = std::ssize(out) == height * width;
+  TANDEM_CHECK(is_grey || std::ssize(out) == height * image.row_bytes());
   float* next = out.data();
   for (int64_t y = 0; y < height; ++y) {
     for (int64_t x = 0; x < width; ++x) {
       const uint8_t* pixel = image.pixel(y, flip == Flip::kYes ? width - 1 - x : x);
-      for (const auto& values : table_) *next++ = values[*pixel++];
+      if (is_grey) {
+        *next++ = table_[0][*pixel];
+      } else {
+        for (const auto& values : table_) *next++ = values[*pixel++];
+      }
     }
   }
 }

@@ -19,6 +19,13 @@ Image resize_and_centre_crop(const Image& image, ImageSize size);
 // The same as padding with 4 black pixels and cropping at random to the old size.
 Image random_shift(const Image& image, Random& random);
 
+// Of a red, a green and a blue byte, as PIL's convert("L").
+inline uint8_t grey_of(const uint8_t* pixel) {
+  return (pixel[0] * 19595 + pixel[1] * 38470 + pixel[2] * 7471 + 0x8000) >> 16;
+}
+// Gives each pixel its grey in all three channels.
+void make_grey(Image& image);
+
 enum class Flip : bool { kNo, kYes };
 inline Flip random_flip(Random& random) { return random.below(2) == 0 ? Flip::kNo : Flip::kYes; }
 
@@ -29,8 +36,11 @@ class Normalizer {
 
   Normalizer(const Values& mean, const Values& deviation);
   static Normalizer imagenet() { return {{0.485F, 0.456F, 0.406F}, {0.229F, 0.224F, 0.225F}}; }
+  // The means of those over the channels.
+  static Normalizer grey_imagenet() { return {{0.449F, 0.449F, 0.449F}, {0.226F, 0.226F, 0.226F}}; }
 
-  // Writes [height, width, 3], with left and right swapped if asked.
+  // Writes [height, width, 3], or only the first channel if that fills `out`. Left and right are
+  // swapped if asked.
   void write(const Image& image, Flip flip, std::span<float> out) const;
 
  private:

@@ -3,12 +3,13 @@
 #include <nlohmann/json.hpp>
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <cstring>
 #include <set>
 
+#include "runtime/elements.h"
 #include "runtime/error.h"
-#include "runtime/types.h"
 
 namespace tandem {
 namespace {
@@ -23,6 +24,22 @@ constexpr uint64_t kMaxHeaderBytes = 32 << 20;
 constexpr size_t kMaxNesting = 8;
 constexpr std::string_view kMetadataKey = "__metadata__";
 
+constexpr auto kTypeNames = std::to_array<std::pair<DType, std::string_view>>({
+    {DType::kF32, "F32"},
+    {DType::kBF16, "BF16"},
+    {DType::kF16, "F16"},
+    {DType::kF64, "F64"},
+    {DType::kBool, "BOOL"},
+    {DType::kI8, "I8"},
+    {DType::kI16, "I16"},
+    {DType::kI32, "I32"},
+    {DType::kI64, "I64"},
+    {DType::kU8, "U8"},
+    {DType::kU16, "U16"},
+    {DType::kU32, "U32"},
+    {DType::kU64, "U64"},
+});
+
 template <class T>
 T load_unaligned(const char* bytes) {
   T value;
@@ -33,14 +50,6 @@ T load_unaligned(const char* bytes) {
 template <class T>
 std::string_view bytes_of(const std::vector<T>& values) {
   return {reinterpret_cast<const char*>(values.data()), values.size() * sizeof(T)};
-}
-
-template <class Stored>
-void convert(const StoredTensor& tensor, int64_t first, std::span<float> out) {
-  const char* bytes = tensor.bytes.begin() + first * sizeof(Stored);
-  for (size_t i = 0; i < out.size(); ++i) {
-    out[i] = static_cast<float>(load_unaligned<Stored>(bytes + i * sizeof(Stored)));
-  }
 }
 
 // Finds what building the JSON tree would hide, repeated keys, or choke on, deep nesting.
@@ -185,8 +194,23 @@ void require_tiling(const std::map<std::string, StoredTensor>& tensors, std::str
 
 }  // namespace
 
-bool StoredTensor::is_float() const {
-  return dtype == "F32" || dtype == "F16" || dtype == "BF16" || dtype == "F64";
+bool StoredTensor::is_float() const { return element_type() && tandem::is_float(*element_type()); }
+
+std::optional<DType> StoredTensor::element_type() const {
+  for (const auto& [type, name] : kTypeNames) {
+    if (name == dtype) return type;
+  }
+  return std::nullopt;
+}
+
+std::string stored_name(DType dtype) {
+  return std::string(
+      std::ranges::find(kTypeNames, dtype, [](const auto& entry) { return entry.first; })->second);
+}
+
+bool has_safetensors_mark(std::string_view bytes) {
+  return bytes.size() > sizeof(uint64_t) && bytes[sizeof(uint64_t)] == '{' &&
+         load_unaligned<uint64_t>(bytes.begin()) <= kMaxHeaderBytes;
 }
 
 std::string format_as(const StoredTensor& tensor) {
@@ -217,28 +241,14 @@ const StoredTensor& SafetensorsReader::at(const std::string& name) const {
 }
 
 std::vector<float> SafetensorsReader::read_floats(const std::string& name) const {
-  std::vector<float> values(at(name).is_float() ? at(name).elements : 0);
-  read_floats(name, 0, values);
-  return values;
-}
-
-void SafetensorsReader::read_floats(const std::string& name, int64_t first,
-                                    std::span<float> out) const {
   const StoredTensor& tensor = at(name);
   if (!tensor.is_float()) {
     fail("{}: tensor {:?} is {}, but must be F32, F16, BF16 or F64", path_.string(), name, tensor);
   }
-  TANDEM_CHECK(first >= 0 && std::ssize(out) <= tensor.elements - first);
-  if (out.empty()) return;
-  if (tensor.dtype == "F32") {
-    std::memcpy(out.data(), &tensor.bytes[first * sizeof(float)], out.size_bytes());
-  } else if (tensor.dtype == "F16") {
-    convert<Float16>(tensor, first, out);
-  } else if (tensor.dtype == "BF16") {
-    convert<BFloat16>(tensor, first, out);
-  } else {
-    convert<double>(tensor, first, out);
-  }
+  std::vector<float> values(tensor.elements);
+  convert_elements(tensor.bytes.begin(), *tensor.element_type(), values.data(), DType::kF32,
+                   tensor.elements);
+  return values;
 }
 
 std::vector<int64_t> SafetensorsReader::read_integers(const std::string& name) const {

@@ -4,7 +4,7 @@
 #include <filesystem>
 #include <functional>
 #include <map>
-#include <span>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -24,7 +24,15 @@ struct StoredTensor {
   std::string_view bytes;
 
   bool is_float() const;
+  // Empty for the 8-bit floats and the complex numbers.
+  std::optional<DType> element_type() const;
 };
+
+// The format's name for the type, such as "F32".
+std::string stored_name(DType dtype);
+
+// Whether the bytes start as those of a safetensors file do.
+bool has_safetensors_mark(std::string_view bytes);
 
 // Such as "F32[64,3,7,7]".
 std::string format_as(const StoredTensor& tensor);
@@ -42,8 +50,6 @@ class SafetensorsReader {
 
   // Converts from F32, F16, BF16 or F64.
   std::vector<float> read_floats(const std::string& name) const;
-  // Fills `out` with the elements from `first` on.
-  void read_floats(const std::string& name, int64_t first, std::span<float> out) const;
   // The tensor must be I64.
   std::vector<int64_t> read_integers(const std::string& name) const;
 

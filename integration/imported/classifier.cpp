@@ -5,9 +5,11 @@
 #include <algorithm>
 
 #include "integration/imported/input_shapes.h"
+#include "integration/imported/input_values.h"
 #include "integration/imported/operators/table.h"
 #include "integration/training/notice.h"
 #include "ops/defs/rearrange.h"
+#include "runtime/elements.h"
 #include "runtime/random.h"
 
 namespace tandem::imported {
@@ -49,6 +51,36 @@ bool may_have_folded_batch_norm(const Network& network) {
          std::ranges::all_of(network.nodes, has_bias);
 }
 
+Fields fields_of(const Network& network, std::vector<Shape> shapes) {
+  const DataRequest request = data_request_of(network);
+  if (request.takes_images) {
+    Shape& shape = shapes[0];
+    if (request.has_channels_last) shape = {shape[0], shape[3], shape[1], shape[2]};
+    const WantedInput& input = request.inputs[0];
+    return {image_field({shape[2], shape[3]}, shape[1], input.dtype, input.name)};
+  }
+  Fields fields;
+  for (size_t i = 0; i < shapes.size(); ++i) {
+    shapes[i][0] = 1;
+    fields.push_back({request.inputs[i].name, {request.inputs[i].dtype, shapes[i]}});
+  }
+  return fields;
+}
+
+void append_random_row(const TensorType& row, int64_t index_limit, Random& random,
+                       std::vector<std::byte>& bytes) {
+  bytes.resize(bytes.size() + row.bytes());
+  std::byte* out = &bytes[bytes.size() - row.bytes()];
+  if (is_float(row.dtype())) {
+    std::vector<float> values(row.elements());
+    std::ranges::generate(values, [&] { return random.normal(); });
+    return convert_elements(values.data(), DType::kF32, out, row.dtype(), row.elements());
+  }
+  std::vector<int64_t> values(row.elements(), 1);
+  if (index_limit > 0) std::ranges::generate(values, [&] { return random.below(index_limit); });
+  convert_elements(values.data(), DType::kI64, out, row.dtype(), row.elements());
+}
+
 }  // namespace
 
 ClassifierLayout::ClassifierLayout(const std::shared_ptr<Network>& network,
@@ -64,6 +96,7 @@ ClassifierLayout::ClassifierLayout(const std::shared_ptr<Network>& network,
     }
     shapes_.emplace_back(shapes[i].begin() + 1, shapes[i].end());
   }
+  inputs_ = fields_of(*network, shapes);
   const std::vector<Shape> all = Model::value_shapes(network, shapes);
   for (const ValueNumber output : network->outputs) {
     output_shapes_.push_back(all[output]);
@@ -98,52 +131,19 @@ void ClassifierLayout::give_notices(bool trains) const {
   }
 }
 
-bool ClassifierLayout::takes_images(const Network& network) {
-  if (network.inputs.size() != 1) return false;
-  const Input& input = network.inputs[0];
-  return is_float(input.type) && input.shape && input.shape->size() == 4;
-}
-
-Shape ClassifierLayout::sample_shape() const {
-  const Shape& first = shapes_[0];
-  if (takes_images(*network_))
-    return has_channels_last(network_->inputs[0]) ? Shape{first[2], first[0], first[1]} : first;
-  int64_t values = 0;
-  for (const Shape& shape : shapes_) values += count_elements(shape);
-  return {1, 1, values};
-}
-
-Tensor ClassifierLayout::random_batch(const TensorType& type, uint64_t seed, Device device) const {
-  if (takes_images(*network_)) return random_normal(type, seed, /*deviation=*/1, device);
+Tensors ClassifierLayout::random_batch(int64_t rows, uint64_t seed, Device device) const {
+  if (data_request_of(*network_).takes_images)
+    return {random_normal(inputs_[0].for_rows(rows), seed, /*deviation=*/1, device)};
   Random random{seed};
-  std::vector<float> values;
-  for (int64_t row = 0; row < type.dim(0); ++row) {
-    for (size_t i = 0; i < shapes_.size(); ++i) {
-      const Input& input = network_->inputs[i];
-      std::generate_n(std::back_inserter(values), count_elements(shapes_[i]), [&] {
-        if (is_float(input.type)) return random.normal();
-        return input.index_limit > 0 ? static_cast<float>(random.below(input.index_limit)) : 1;
-      });
-    }
+  std::vector<std::vector<std::byte>> bytes(inputs_.size());
+  for (int64_t row = 0; row < rows; ++row) {
+    for (size_t i = 0; i < inputs_.size(); ++i)
+      append_random_row(inputs_[i].type, network_->inputs[i].index_limit, random, bytes[i]);
   }
-  return Tensor::from_values(type, values, device);
-}
-
-Values ClassifierLayout::unpack(const Tensor& batch) const {
-  const std::vector<Input>& inputs = network_->inputs;
-  if (takes_images(*network_)) {
-    const Value images(batch, inputs[0].type);
-    return {has_channels_last(inputs[0]) ? images.transposed({0, 2, 3, 1}) : images};
-  }
-  Values values;
-  AxisRun run{0, 0};
-  for (size_t i = 0; i < inputs.size(); ++i) {
-    run = {run.start + run.size, count_elements(shapes_[i])};
-    Shape shape = shapes_[i];
-    shape.insert(shape.begin(), batch.dim(0));
-    values.emplace_back(reshape(slice(batch, 3, run), shape), inputs[i].type);
-  }
-  return values;
+  Tensors batch;
+  for (size_t i = 0; i < inputs_.size(); ++i)
+    batch.push_back(Tensor::from_memory(inputs_[i].for_rows(rows), bytes[i].data(), device));
+  return batch;
 }
 
 Tensor ClassifierLayout::logits(const Values& outputs, Device device) const {
@@ -165,11 +165,20 @@ Classifier::Classifier(ClassifierLayout layout, const Model::Options& options)
   buffers_ = model_.buffers();
 }
 
-// NOLINTNEXTLINE(performance-unnecessary-value-param): that is the signature of `forward`.
-Tensor Classifier::forward(Tensor x) {
-  return layout_.logits(
-      model_(layout_.unpack(x), training() ? Purpose::kTraining : Purpose::kEvaluation),
-      x.device());
+Tensor Classifier::classify(TensorSpan batch) {
+  const Network& network = *layout_.network();
+  Values inputs;
+  for (size_t i = 0; i < batch.size(); ++i) {
+    Tensor tensor = batch[i];
+    tensor = cast(tensor, running_type(network.inputs[i].type));
+    inputs.emplace_back(tensor, network.inputs[i].type);
+  }
+  if (data_request_of(network).has_channels_last) inputs[0] = inputs[0].transposed({0, 2, 3, 1});
+  return layout_.logits(model_(inputs, training() ? Purpose::kTraining : Purpose::kEvaluation),
+                        batch[0].device());
 }
+
+// NOLINTNEXTLINE(performance-unnecessary-value-param): that is the signature of `forward`.
+Tensor Classifier::forward(Tensor x) { return classify({&x, 1}); }
 
 }  // namespace tandem::imported

@@ -12,7 +12,7 @@ ModelFile built_in_model(TrainOptions options) {
   options.only_inference = true;
   const Workload workload(options);
   const std::unique_ptr<Module> model = workload.build({.seed = options.seed});
-  return {std::make_shared<Network>(network_of(*model, workload.channels))};
+  return {std::make_shared<Network>(network_of(*model, workload.inputs[0].type.dim(1)))};
 }
 
 }  // namespace

@@ -1,4 +1,4 @@
-// The values of a network's inputs, from a safetensors file that is keyed by their names.
+// What a network's inputs ask of the files that give their values.
 #pragma once
 
 #include "integration/data/dataset.h"
@@ -7,14 +7,11 @@
 
 namespace tandem::imported {
 
-// One array for each input, which points into the file. Any float type suits a float input, and any
-// integer type the others. Throws InputError, which names the file and the tensor, for a tensor
-// that is missing or holds integers that the model cannot use.
+DataRequest data_request_of(const Network& network);
+
+// One array for each input, which points into a file that is keyed by their names. Throws
+// InputError, which names the file and the tensor, for a tensor that is missing or does not suit.
 std::vector<Array> read_inputs(const std::shared_ptr<const SafetensorsReader>& file,
                                const Network& network);
-
-// Such arrays with a row for each sample, and the file's "labels", as `ClassifierLayout` packs
-// them.
-Dataset dataset_of(const SafetensorsReader& file, std::vector<Array> inputs);
 
 }  // namespace tandem::imported

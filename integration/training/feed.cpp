@@ -32,7 +32,7 @@ Feed::Feed(const TrainOptions& options, const Workload& workload, Task task)
       loader_options_{
           .role = task == Task::kTraining ? LoaderRole::kTraining : LoaderRole::kValidation,
           .batch_size = options.batch_size,
-          .image_size = workload.image_size,
+          .inputs = workload.inputs,
           .augment = options.augment,
           .seed = options.seed,
           .threads = options.loader_threads,
@@ -41,11 +41,11 @@ Feed::Feed(const TrainOptions& options, const Workload& workload, Task task)
       split_(choose_split(workload, task)),
       steps_per_epoch_(count_steps(options, split_.get())) {}
 
-TensorType Feed::image_type(int64_t step) const {
-  const int64_t rows = loader_options_.batch_size;
-  if (!split_) return workload_.image_type(rows);
-  const int64_t left = split_->size() - step % steps_per_epoch_ * rows * loader_options_.ranks;
-  return workload_.image_type(std::min(rows, ceil_div(left, loader_options_.ranks)));
+int64_t Feed::rows(int64_t step) const {
+  const int64_t most = loader_options_.batch_size;
+  if (!split_) return most;
+  const int64_t left = split_->size() - step % steps_per_epoch_ * most * loader_options_.ranks;
+  return std::min(most, ceil_div(left, loader_options_.ranks));
 }
 
 Batch Feed::batch(int64_t step) {
@@ -56,22 +56,29 @@ Batch Feed::batch(int64_t step) {
   const bool is_ahead =
       std::exchange(ahead_, Ahead::kNothing) == Ahead::kCopying && step == loaded_step_;
   if (!is_ahead) load(step);
-  Batch batch =
-      make_batch(is_ahead ? stage_->take()
-                          : Tensor::from_memory(host_->image_type, host_->images.data(), device_),
-                 host_->labels, host_->real_rows);
-  if (is_gpu(device_) && (step + 1) % steps_per_epoch_ != 0) {
-    if (!stage_) stage_ = std::make_unique<ImageStage>(device_, image_type(0).bytes());
-    stage_->reserve(image_type(step + 1));
-    ahead_ = Ahead::kReserved;
+  Tensors inputs;
+  for (const HostTensor& host : host_->inputs) {
+    inputs.push_back(is_ahead ? stages_[inputs.size()].take()
+                              : Tensor::from_memory(host.type, host.bytes.data(), device_));
   }
+  Batch batch = make_batch(std::move(inputs), host_->labels, host_->real_rows);
+  if (is_gpu(device_) && (step + 1) % steps_per_epoch_ != 0) reserve_stages(step + 1);
   return batch;
+}
+
+void Feed::reserve_stages(int64_t step) {
+  const Fields& inputs = workload_.inputs;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (i == stages_.size()) stages_.emplace_back(device_, inputs[i].for_rows(rows(0)).bytes());
+    stages_[i].reserve(inputs[i].for_rows(rows(step)));
+  }
+  ahead_ = Ahead::kReserved;
 }
 
 void Feed::copy_ahead() {
   if (ahead_ != Ahead::kReserved || interrupt_requested()) return;
   load(loaded_step_ + 1);
-  stage_->start_copy(host_->images.data());
+  for (size_t i = 0; i < stages_.size(); ++i) stages_[i].start_copy(host_->inputs[i].bytes.data());
   ahead_ = Ahead::kCopying;
 }
 
@@ -82,25 +89,25 @@ void Feed::load(int64_t step) {
   }
   host_ = loader_->next();
   loaded_step_ = step;
-  TANDEM_CHECK(host_ != nullptr && host_->image_type == image_type(step));
+  TANDEM_CHECK(host_ != nullptr && std::ssize(host_->labels) == rows(step));
 }
 
-Batch Feed::make_batch(Tensor images, std::vector<int64_t> labels, int64_t real_rows) const {
+Batch Feed::make_batch(Tensors inputs, std::vector<int64_t> labels, int64_t real_rows) const {
   Tensor on_device =
       Tensor::from_memory({DType::kI64, {std::ssize(labels)}}, labels.data(), device_);
-  label_tensor(images, {"images", Role::kInputs});
+  for (size_t i = 0; i < inputs.size(); ++i)
+    label_tensor(inputs[i], {workload_.inputs[i].name, Role::kInputs});
   label_tensor(on_device, {"labels", Role::kInputs});
   labels.resize(real_rows);
-  return {std::move(images), std::move(on_device), std::move(labels)};
+  return {std::move(inputs), std::move(on_device), std::move(labels)};
 }
 
 Batch Feed::random_batch() const {
   Random random{loader_options_.seed + loader_options_.rank};
-  const TensorType type = image_type(0);
-  Tensor images = workload_.random_images(type.dim(0), random.bits(), device_);
-  std::vector<int64_t> labels(type.dim(0));
+  Tensors inputs = workload_.random_inputs(rows(0), random.bits(), device_);
+  std::vector<int64_t> labels(rows(0));
   for (int64_t& label : labels) label = random.below(workload_.classes);
-  return make_batch(std::move(images), std::move(labels), type.dim(0));
+  return make_batch(std::move(inputs), std::move(labels), rows(0));
 }
 
 }  // namespace tandem

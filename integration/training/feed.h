@@ -1,11 +1,12 @@
 #pragma once
 
+#include <deque>
 #include <memory>
 #include <optional>
 #include <vector>
 
 #include "integration/data/loader.h"
-#include "integration/training/image_stage.h"
+#include "integration/training/input_stage.h"
 #include "integration/training/workload.h"
 
 namespace tandem {
@@ -13,7 +14,8 @@ namespace tandem {
 enum class Task : uint8_t { kTraining, kInference };
 
 struct Batch {
-  Tensor images;
+  // One for each of the workload's inputs.
+  Tensors inputs;
   Tensor labels;
   // Of the rows that count, which come first.
   std::vector<int64_t> real_labels;
@@ -30,7 +32,7 @@ class Feed {
   void drop_last_step() { --steps_per_epoch_; }
 
   // A step counts on through the epochs.
-  TensorType image_type(int64_t step) const;
+  int64_t rows(int64_t step) const;
   // Batches come fastest in order.
   Batch batch(int64_t step);
   // Starts to copy the batch after the last one to a GPU. Call it while the GPU is busy.
@@ -40,9 +42,10 @@ class Feed {
   int64_t skipped_images() const { return loader_ ? loader_->skipped_images() : 0; }
 
  private:
-  Batch make_batch(Tensor images, std::vector<int64_t> labels, int64_t real_rows) const;
+  Batch make_batch(Tensors inputs, std::vector<int64_t> labels, int64_t real_rows) const;
   Batch random_batch() const;
   void load(int64_t step);
+  void reserve_stages(int64_t step);
 
   const Workload& workload_;
   Device device_;
@@ -54,8 +57,8 @@ class Feed {
   // The loader's latest batch.
   const HostBatch* host_ = nullptr;
   int64_t loaded_step_ = -1;
-  // Null unless the device is a GPU.
-  std::unique_ptr<ImageStage> stage_;
+  // On a GPU, one for each input.
+  std::deque<InputStage> stages_;
   enum class Ahead : uint8_t { kNothing, kReserved, kCopying } ahead_ = Ahead::kNothing;
   std::optional<Batch> fixed_;
 };

@@ -21,11 +21,6 @@ CompileOptions compile_options(const TrainOptions& options) {
   return compile;
 }
 
-std::vector<TensorType> input_types(Task task, const TensorType& images) {
-  if (task == Task::kInference) return {images};
-  return {images, TensorType(DType::kI64, {images.dim(0)})};
-}
-
 }  // namespace
 
 Learner::Learner(const TrainOptions& options, const Workload& workload, float branch_weight)
@@ -56,21 +51,21 @@ void Learner::on_tuning_progress(const ProgressCallback& callback) {
   }
 }
 
-void Learner::prepare(Task task, const TensorType& images) {
-  if (prepared_.contains({task, images.shape()})) return;
-  runner(task).expect_bytes(bytes_beside(images));
-  runner(task).prepare(input_types(task, images), options_.device);
-  prepared_.emplace(task, images.shape());
+void Learner::prepare(Task task, int64_t rows) {
+  if (prepared_.contains({task, rows})) return;
+  runner(task).expect_bytes(bytes_beside(rows));
+  runner(task).prepare(input_types(task, rows), options_.device);
+  prepared_.emplace(task, rows);
 }
 
-StepStats Learner::plan(Task task, const TensorType& images, bool tunes) {
+StepStats Learner::plan(Task task, int64_t rows, bool tunes) {
   StepRunner planner(step_of(task), compile_options(options_));
   planner.split_over(options_.split);
   planner.policy().is_dry_run = true;
   planner.policy().tunes_when_dry = tunes;
   planner.policy().on_progress = runner(task).policy().on_progress;
-  planner.expect_bytes(bytes_beside(images));
-  planner.prepare(input_types(task, images), options_.device);
+  planner.expect_bytes(bytes_beside(rows));
+  planner.prepare(input_types(task, rows), options_.device);
   return planner.stats();
 }
 
@@ -79,26 +74,33 @@ Function Learner::step_of(Task task) {
       task == Task::kTraining ? &Learner::training_step : &Learner::inference_step, this);
 }
 
-int64_t Learner::bytes_beside(const TensorType& images) const {
+std::vector<TensorType> Learner::input_types(Task task, int64_t rows) const {
+  std::vector<TensorType> types;
+  types.reserve(workload_.inputs.size() + 1);
+  for (const Field& input : workload_.inputs) types.push_back(input.for_rows(rows));
+  if (task == Task::kTraining) types.emplace_back(DType::kI64, Shape{rows});
+  return types;
+}
+
+int64_t Learner::bytes_beside(int64_t rows) const {
   // The learning rate, and the losses and quantisers' state of the other steps.
   constexpr int64_t kSmallTensors = 256 << 10;
   const bool validates = !options_.only_inference && options_.validate && options_.counts_epochs();
-  const int64_t batch = images.bytes() + images.dim(0) * int64_t{sizeof(int64_t)};
+  const int64_t batch = rows * (bytes_in_row(workload_.inputs) + int64_t{sizeof(int64_t)});
   // Validation keeps its logits, for a short last batch too. Each task keeps its random batch, and
   // on a GPU the next batch of data arrives during a step.
-  const int64_t logits =
-      validates ? 2 * images.dim(0) * workload_.classes * int64_t{sizeof(float)} : 0;
+  const int64_t logits = validates ? 2 * rows * workload_.classes * int64_t{sizeof(float)} : 0;
   const int64_t batches = !workload_.dataset        ? int{validates}
                           : is_gpu(options_.device) ? 1 + int{validates}
                                                     : 0;
   return kSmallTensors + logits + batches * batch;
 }
 
-bool Learner::can_train_on(const TensorType& images) {
+bool Learner::can_train_on(int64_t rows) {
   StepRunner only_traced(step_of(Task::kTraining), {.eager = true});
   only_traced.policy().is_dry_run = true;
   try {
-    only_traced.prepare(input_types(Task::kTraining, images), options_.device);
+    only_traced.prepare(input_types(Task::kTraining, rows), options_.device);
     return true;
   } catch (const InputError&) {
     return false;
@@ -107,7 +109,9 @@ bool Learner::can_train_on(const TensorType& images) {
 
 float Learner::train(const Batch& batch, float learning_rate, const Meanwhile& meanwhile) {
   if (optimizer_) optimizer_->set_learning_rate(learning_rate);
-  const Tensor loss = training_.run(Tensors{batch.images, batch.labels}).front();
+  Tensors inputs = batch.inputs;
+  inputs.push_back(batch.labels);
+  const Tensor loss = training_.run(inputs).front();
   require_budget_kept();
   if (options_.track_bn_stats) ++batches_tracked_;
   if (meanwhile) meanwhile();
@@ -116,7 +120,7 @@ float Learner::train(const Batch& batch, float learning_rate, const Meanwhile& m
 }
 
 std::vector<float> Learner::infer(const Batch& batch, const Meanwhile& meanwhile) {
-  const Tensor logits = inference_.run({&batch.images, 1}).front();
+  const Tensor logits = inference_.run(batch.inputs).front();
   require_budget_kept();
   if (meanwhile) meanwhile();
   return logits.values();
@@ -129,17 +133,17 @@ void Learner::require_budget_kept() const {
   if (budget && peak > *budget) throw OverBudget(*budget, peak, "as measured");
 }
 
-Tensor Learner::logits(const Tensor& images, Task task) {
+Tensor Learner::logits(TensorSpan inputs, Task task) {
   model_->set_training(task == Task::kTraining);
   const Autocast precision(options_.dtype);
-  return cast((*model_)(images), DType::kF32);
+  return cast(workload_.logits(*model_, inputs), DType::kF32);
 }
 
 Tensors Learner::training_step(TensorSpan inputs) {
-  Tensor loss = logits(inputs[0], Task::kTraining);
+  Tensor loss = logits(inputs.first(inputs.size() - 1), Task::kTraining);
   {
     const LayerName scope("loss");
-    loss = cross_entropy(loss, inputs[1], options_.label_smoothing);
+    loss = cross_entropy(loss, inputs.back(), options_.label_smoothing);
   }
   const ScopedValue averaging(gradient_communicator(), communicator_);
   Tensors results{loss};
@@ -156,7 +160,7 @@ Tensors Learner::training_step(TensorSpan inputs) {
 
 Tensors Learner::inference_step(TensorSpan inputs) {
   const NoGrad no_grad;
-  return {logits(inputs[0], Task::kInference)};
+  return {logits(inputs, Task::kInference)};
 }
 
 }  // namespace tandem

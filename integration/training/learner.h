@@ -29,13 +29,13 @@ class Learner {
     communicator_ = std::move(communicator);
   }
 
-  // Compiles the step for this type of batch, unless that is done. Throws OutOfMemory.
-  void prepare(Task task, const TensorType& images);
+  // Compiles the step for batches of so many rows, unless that is done. Throws OutOfMemory.
+  void prepare(Task task, int64_t rows);
   // The step's sizes, with no kernel made, and none timed unless it `tunes`. Throws OverBudget.
-  StepStats plan(Task task, const TensorType& images, bool tunes);
+  StepStats plan(Task task, int64_t rows, bool tunes);
 
   // Batch norm cannot train on one value for each channel, which a lone small image comes down to.
-  bool can_train_on(const TensorType& images);
+  bool can_train_on(int64_t rows);
 
   // Called once the step's work is queued, and before it is waited for.
   using Meanwhile = std::function<void()>;
@@ -52,10 +52,12 @@ class Learner {
 
  private:
   Function step_of(Task task);
+  // The model's inputs, and then the labels if the task trains.
+  std::vector<TensorType> input_types(Task task, int64_t rows) const;
   // What a run on such batches holds on the device beside the step that is under way.
-  int64_t bytes_beside(const TensorType& images) const;
+  int64_t bytes_beside(int64_t rows) const;
   void require_budget_kept() const;
-  Tensor logits(const Tensor& images, Task task);
+  Tensor logits(TensorSpan inputs, Task task);
   Tensors training_step(TensorSpan inputs);
   Tensors inference_step(TensorSpan inputs);
 
@@ -67,7 +69,7 @@ class Learner {
   int64_t batches_tracked_ = 0;
   StepRunner training_;
   StepRunner inference_;
-  std::set<std::pair<Task, Shape>> prepared_;
+  std::set<std::pair<Task, int64_t>> prepared_;
 };
 
 }  // namespace tandem

@@ -46,11 +46,10 @@ void write_profile_and_trace(const TrainOptions& options, const RunResult& resul
   const std::string_view task = options.only_inference ? "inference"
                                 : options.run_step     ? "training"
                                                        : "training with no update";
-  profiler::Profile profile =
-      labelled(result.recorder->profile(), options,
-               fmt::format("{}, batch {}, {}x{}", task,
-                           summarize_steps(result.steps)->images / options.ranks,
-                           result.image_size.height, result.image_size.width));
+  profiler::Profile profile = labelled(
+      result.recorder->profile(), options,
+      fmt::format("{}, batch {}, {}", task, summarize_steps(result.steps)->images / options.ranks,
+                  describe_sample(result.inputs)));
   const Compilation& work = result.compilation;
   profiler::RunFacts& run = *profile.run;
   run.tune_seconds = work.tune_seconds;

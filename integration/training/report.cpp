@@ -53,6 +53,7 @@ Json metrics_of(const TrainOptions& options, const Progress& progress) {
 
 Json config_of(const TrainOptions& options, const RunResult& result) {
   const MemoryOptions& memory = options.compile.memory;
+  const std::optional<ImageSize> size = image_size_of(result.inputs);
   return {{"mode", mode_name(options.compile)},
           {"eager", options.compile.eager},
           {"opt_level", options.compile.opt_level},
@@ -69,7 +70,8 @@ Json config_of(const TrainOptions& options, const RunResult& result) {
           {"dtype", precision_name(options.dtype)},
           {"tf32", uses_tf32(options)},
           {"batch_size", options.batch_size},
-          {"image_size", {result.image_size.height, result.image_size.width}},
+          {"image_size", size ? Json{size->height, size->width} : Json()},
+          {"sample", describe_sample(result.inputs)},
           {"num_classes", result.classes},
           {"only_inference", options.only_inference},
           {"run_step", options.run_step},
@@ -109,6 +111,12 @@ Json column_of(const std::vector<TimedStep>& steps, auto field) {
   return column;
 }
 
+std::string sample_of(const Json& config) {
+  const Json& size = config.at("image_size");
+  if (size.is_null()) return config.at("sample");
+  return fmt::format("{}x{}", size.at(0).get<int64_t>(), size.at(1).get<int64_t>());
+}
+
 ReportSummary summary_of(const Json& report) {
   std::vector<TimedStep> steps;
   for (const Json& seconds : report.at("step_s")) {
@@ -136,16 +144,15 @@ ReportSummary summary_of(const Json& report) {
           .training_ips = by_epoch("train.total_ips"),
           .inference_ips = by_epoch("val.total_ips"),
           .saved_activation_bytes = report.at("memory").at("saved_activation_bytes"),
-          .workload = fmt::format(
-              "{} {}, batch {}{}, {}x{}, {}{}, {}", report.at("model").get<std::string>(),
-              config.at("only_inference").get<bool>() ? "inference" : "training", times->images,
-              ranks > 1 ? fmt::format(" over {} ranks", ranks) : "",
-              config.at("image_size").at(0).get<int64_t>(),
-              config.at("image_size").at(1).get<int64_t>(), config.at("dtype").get<std::string>(),
-              config.value("tf32", false) ? " with TF32" : "",
-              config.at("device").get<std::string>().starts_with("cuda")
-                  ? report.at("machine").at("hardware").get<std::string>()
-                  : fmt::format("{} threads", config.at("threads").get<int>())),
+          .workload =
+              fmt::format("{} {}, batch {}{}, {}, {}{}, {}", report.at("model").get<std::string>(),
+                          config.at("only_inference").get<bool>() ? "inference" : "training",
+                          times->images, ranks > 1 ? fmt::format(" over {} ranks", ranks) : "",
+                          sample_of(config), config.at("dtype").get<std::string>(),
+                          config.value("tf32", false) ? " with TF32" : "",
+                          config.at("device").get<std::string>().starts_with("cuda")
+                              ? report.at("machine").at("hardware").get<std::string>()
+                              : fmt::format("{} threads", config.at("threads").get<int>())),
           .steps = *times,
           .kernels = report.at("kernels_per_step"),
           .peak_tensor_bytes = report.at("memory").at("peak_bytes"),

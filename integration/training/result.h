@@ -1,11 +1,12 @@
 // What a run of `tandem train` found.
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
 
-#include "integration/data/dataset.h"
+#include "integration/data/fields.h"
 #include "integration/step_runner.h"
 #include "integration/training/progress.h"
 
@@ -60,7 +61,7 @@ struct LossScaling {
 
 struct RunResult {
   Outcome outcome = Outcome::kFinished;
-  ImageSize image_size;
+  Fields inputs;
   int64_t classes = 0;
   // Empty for the random batch.
   std::string data_format;

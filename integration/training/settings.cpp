@@ -23,10 +23,10 @@ Settings recipe_of(const TrainOptions& options, const Workload& workload) {
   Settings recipe{{"--model", std::filesystem::path(options.model).filename().string()},
                   {"--num-classes", fmt::to_string(workload.classes)}};
   if (options.only_inference) return recipe;
-  const auto [height, width] = workload.image_size;
   recipe.insert({{"--batch-size", fmt::to_string(options.batch_size)},
                  {"--num-gpu", fmt::to_string(options.ranks)},
-                 {"--image-size", fmt::format("{}x{}", height, width)},
+                 {image_size_of(workload.inputs) ? "--image-size" : "a sample",
+                  describe_sample(workload.inputs)},
                  {"--dtype", std::string(precision_name(options.dtype))},
                  {"--run-step", yes_no(options.run_step)},
                  {"--track-bn-stats", yes_no(options.track_bn_stats)},

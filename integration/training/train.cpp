@@ -119,8 +119,8 @@ class Run {
   }
 
   void drop_lone_last_image() {
-    const TensorType last = training_feed_.image_type(training_feed_.steps_per_epoch() - 1);
-    if (last.dim(0) > 1 || last == training_feed_.image_type(0)) return;
+    const int64_t last = training_feed_.rows(training_feed_.steps_per_epoch() - 1);
+    if (last > 1 || last == training_feed_.rows(0)) return;
     if (learner_.can_train_on(last)) return;
     notice("each epoch leaves out its last image: batch norm cannot train on one image so small");
     training_feed_.drop_last_step();
@@ -179,11 +179,11 @@ class Run {
     for (const Task task : {Task::kTraining, Task::kInference}) {
       if (!does(task)) continue;
       learner_.runner(task).policy().pinned = record_.algorithms;
-      learner_.prepare(task, feed(task).image_type(0));
+      learner_.prepare(task, feed(task).rows(0));
       if (task == task_) result_.stats = learner_.runner(task).stats();
       const int64_t steps = feed(task).steps_per_epoch();
       if (plan_.epochs || plan_.end_step >= steps || team_.size() > 1) {
-        learner_.prepare(task, feed(task).image_type(steps - 1));
+        learner_.prepare(task, feed(task).rows(steps - 1));
       }
     }
   }
@@ -265,14 +265,14 @@ class Run {
   // Returns the batch's loss.
   double take_step(const Pass& pass, int64_t step) {
     Feed& batches = feed(pass.task);
-    const TensorType type = batches.image_type(step);
-    learner_.prepare(pass.task, type);
+    const int64_t rows = batches.rows(step);
+    learner_.prepare(pass.task, rows);
 
     const Stopwatch clock;
     const double waited_before = batches.wait_seconds();
     const Batch batch = batches.batch(step);
     int64_t& warm_up = pass.task == Task::kTraining ? training_warm_up_ : inference_warm_up_;
-    const bool is_typical = pass.task == task_ && type == batches.image_type(0);
+    const bool is_typical = pass.task == task_ && rows == batches.rows(0);
     PassTotals own;
     double held_seconds = 0;
     const auto work = [&] {
@@ -325,7 +325,7 @@ class Run {
     const int64_t distinct_batches = workload_.dataset ? inference_feed_.steps_per_epoch() : 1;
     totals.add_predictions(logits, workload_.classes, batch.real_labels);
     if (logits_ && step < distinct_batches)
-      logits_->add(team_, batch.images.dim(0), logits, batch.real_labels);
+      logits_->add(team_, batch.labels.dim(0), logits, batch.real_labels);
   }
 
   void write_checkpoint_if_asked() {
@@ -346,7 +346,7 @@ class Run {
   }
 
   void collect_figures() {
-    result_.image_size = workload_.image_size;
+    result_.inputs = workload_.inputs;
     result_.classes = workload_.classes;
     if (workload_.dataset) result_.data_format = workload_.dataset->format;
     result_.warm_up_steps = plan_.warm_up_steps;

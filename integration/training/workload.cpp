@@ -9,8 +9,9 @@ namespace tandem {
 namespace {
 
 ImageSize choose_image_size(const TrainOptions& options, const Workload& workload) {
-  if (!options.image_size && workload.dataset && workload.dataset->image_size) {
-    return *workload.dataset->image_size;
+  if (!options.image_size && workload.dataset && !workload.dataset->shapes.empty()) {
+    const Shape& shape = workload.dataset->shapes[0];
+    return {shape[2], shape[3]};
   }
   const int64_t side = options.image_size.value_or(workload.architecture->default_image_size);
   return {side, side};
@@ -29,29 +30,22 @@ int64_t choose_classes(const TrainOptions& options, const Workload& workload) {
 void use_built_in_model(const TrainOptions& options, Workload& workload) {
   workload.architecture = &find_architecture(options.model);
   if (!options.data.empty()) workload.dataset = open_dataset(options.data);
-  workload.image_size = choose_image_size(options, workload);
+  workload.inputs = {image_field(choose_image_size(options, workload))};
   workload.classes = choose_classes(options, workload);
 }
 
 // Opens the data, which has a say in the shapes.
 void open_data_for_file(const TrainOptions& options, Workload& workload,
                         imported::ShapeRequest& request) {
-  const imported::Network& network = *workload.file.network;
-  if (imported::ClassifierLayout::takes_images(network)) {
-    workload.dataset = open_dataset(options.data);
-    if (!workload.dataset->image_size) return;
-    const auto [height, width] = *workload.dataset->image_size;
-    const int64_t channels = workload.dataset->channels();
-    request.defaults[network.names[network.inputs[0].value]] =
-        has_channels_last(network.inputs[0]) ? Shape{1, height, width, channels}
-                                             : Shape{1, channels, height, width};
-    return;
+  const DataRequest wanted = imported::data_request_of(*workload.file.network);
+  if (wanted.inputs.empty()) fail("the model has no input");
+  const Dataset& data = workload.dataset.emplace(open_dataset(options.data, wanted));
+  for (size_t i = 0; i < data.shapes.size(); ++i) {
+    Shape shape = data.shapes[i];
+    if (wanted.has_channels_last) shape = {shape[0], shape[2], shape[3], shape[1]};
+    // Images can be resized, so their size only fills in what is open.
+    (wanted.takes_images ? request.defaults : request.named)[wanted.inputs[i].name] = shape;
   }
-  const auto file = std::make_shared<const SafetensorsReader>(options.data);
-  const std::vector<imported::Array> inputs = read_inputs(file, network);
-  for (size_t i = 0; i < inputs.size(); ++i)
-    request.named[network.names[network.inputs[i].value]] = inputs[i].shape;
-  if (!inputs.empty()) workload.dataset = dataset_of(*file, inputs);
 }
 
 void use_model_file(const TrainOptions& options, Workload& workload) {
@@ -63,9 +57,7 @@ void use_model_file(const TrainOptions& options, Workload& workload) {
   announce_input_shapes(*workload.file.network, shapes);
 
   const imported::ClassifierLayout& layout = workload.layout.emplace(workload.file.network, shapes);
-  const Shape sample = layout.sample_shape();
-  workload.channels = sample[0];
-  workload.image_size = {sample[1], sample[2]};
+  workload.inputs = layout.inputs();
   workload.classes = layout.classes();
   if (options.classes.value_or(workload.classes) != workload.classes) {
     fail("--num-classes is {}, but {} has {}: export it with a head of that size", *options.classes,
@@ -83,23 +75,13 @@ Workload::Workload(const TrainOptions& options) {
                                : use_model_file(options, *this);
   if (!dataset) return;
 
-  if (dataset->channels() != channels) {
-    fail("{}: tensor \"images\" has {} channels, but {} needs {}: give it as [N, {}, H, W]",
-         options.data.string(), dataset->channels(), options.model, channels, channels);
-  }
+  dataset->train->require_shapes(inputs);
   dataset->require_classes(classes);
-  dataset->train->require_size(image_size);
-  if (dataset->validation) dataset->validation->require_size(image_size);
 }
 
-TensorType Workload::image_type(int64_t rows) const {
-  return {
-      DType::kF32, {rows, channels, image_size.height, image_size.width}, Layout::kChannelsLast};
-}
-
-Tensor Workload::random_images(int64_t rows, uint64_t seed, Device device) const {
-  return layout ? layout->random_batch(image_type(rows), seed, device)
-                : random_normal(image_type(rows), seed, /*deviation=*/1, device);
+Tensors Workload::random_inputs(int64_t rows, uint64_t seed, Device device) const {
+  if (layout) return layout->random_batch(rows, seed, device);
+  return {random_normal(inputs[0].for_rows(rows), seed, /*deviation=*/1, device)};
 }
 
 std::unique_ptr<Module> Workload::build(ModelOptions options) const {
@@ -116,6 +98,10 @@ std::unique_ptr<Module> Workload::build(ModelOptions options) const {
   for (const auto& [name, tensor] : state_of(*model)) label_tensor(tensor, {name, Role::kWeights});
   if (weights) load_weights(*weights, *model);
   return model;
+}
+
+Tensor Workload::logits(Module& model, TensorSpan batch) const {
+  return layout ? dynamic_cast<imported::Classifier&>(model).classify(batch) : model(batch[0]);
 }
 
 void Workload::release_files() {

@@ -17,11 +17,12 @@ struct Workload {
   // Throws InputError if the model, the data and the flags do not fit together.
   explicit Workload(const TrainOptions& options);
 
-  TensorType image_type(int64_t rows) const;
-  Tensor random_images(int64_t rows, uint64_t seed, Device device) const;
+  Tensors random_inputs(int64_t rows, uint64_t seed, Device device) const;
 
   // The model, with `weights` loaded. It sets the options' classes itself.
   std::unique_ptr<Module> build(ModelOptions options) const;
+  // Runs a model that `build` gave.
+  Tensor logits(Module& model, TensorSpan batch) const;
   // Once the model is built, the files would only count as the run's memory.
   void release_files();
 
@@ -33,8 +34,7 @@ struct Workload {
   std::unique_ptr<SafetensorsReader> weights;
   // Empty for the random batch.
   std::optional<Dataset> dataset;
-  int64_t channels = 3;
-  ImageSize image_size;
+  Fields inputs;
   int64_t classes = 0;
 };
 

@@ -176,7 +176,8 @@ TEST_F(Fuzz, Safetensors) {
   const std::string valid = read_file(folder_ / "data.safetensors");
   search(valid, valid.size(), [&](const std::string& bytes) {
     const Dataset data = open_dataset(folder_.write("data.safetensors", bytes));
-    return !load(*data.train, data.train->size() - 1, *data.image_size).empty();
+    return !load(*data.train, data.train->size() - 1, {data.shapes[0][2], data.shapes[0][3]})
+                .empty();
   });
 }
 

@@ -39,8 +39,7 @@ TEST_F(ImageFolders, NumbersClassesAndOrdersFilesAsTorchvisionDoes) {
        "9/1.png"});
   const Dataset data = open();
   EXPECT_EQ(data.classes, 4);
-  EXPECT_EQ(data.channels(), 3);
-  EXPECT_FALSE(data.image_size);
+  EXPECT_TRUE(data.shapes.empty());
   EXPECT_EQ(data.validation, nullptr);
   EXPECT_THAT(files_of(*data.train), ElementsAre("10/1.png", "9/1.png", "Zebra/1.png", "ant/z.png",
                                                  "ant/a/2.png", "ant/a-x/1.png", "ant/a/b/1.png"));
@@ -120,6 +119,25 @@ TEST_F(ImageFolders, NormalisesAsImageNet) {
               Pointwise(FloatNear(1e-4F), {2.2489F, -2.0357F, -0.9156F}));
 }
 
+TEST_F(ImageFolders, GivesGreyToAModelOfOneChannel) {
+  folder.write("a/1.png", encode_png({9, 12}, repeated({255, 0, 51}, 108)));
+  // PIL's convert("L") gives 82.
+  EXPECT_THAT(load(*open_dataset(folder.path(), {.channels = 1}).train, 0, {1, 1}, nullptr, 1),
+              ElementsAre(FloatNear((82 / 255.0F - 0.449F) / 0.226F, 1e-5F)));
+  EXPECT_THAT([&] { open_dataset(folder.path(), {.channels = 2}); }, FailsWith("grey or colour"));
+  EXPECT_THAT([&] { open_dataset(folder.path(), {.takes_images = false}); }, FailsWith("by name"));
+}
+
+TEST_F(ImageFolders, GivesImagesInTheModelsFloatType) {
+  add({"a/1.png"});
+  const Dataset data = open();
+  std::vector<double> wide(12);
+  data.train->load(0, {image_field({2, 2}, 3, DType::kF64)}, nullptr,
+                   std::array{reinterpret_cast<std::byte*>(wide.data())});
+  EXPECT_THAT(wide, testing::ElementsAreArray(load(*data.train, 0, {2, 2})));
+  EXPECT_THAT([&] { load(*data.train, 0, {20000, 4}); }, FailsWith("image size", "20000x4"));
+}
+
 TEST_F(ImageFolders, AugmentsByTheRandomStream) {
   add({"a/1.png"});
   const Dataset data = open();
@@ -145,7 +163,7 @@ TEST_F(ImageFolders, LoaderSkipsACutOffJpegAndABrokenLink) {
   const std::string jpeg = encode_jpeg({32, 32}, random_bytes(3072, 1));
   folder.write("a/cut.jpg", jpeg.substr(0, jpeg.size() / 2));
   fs::create_symlink("absent", folder / "b/link.jpg");
-  Loader loader(open().train, {.role = LoaderRole::kValidation, .image_size = {8, 8}});
+  Loader loader(open().train, {.role = LoaderRole::kValidation, .inputs = {image_field({8, 8})}});
   loader.start(0);
 
   testing::internal::CaptureStderr();

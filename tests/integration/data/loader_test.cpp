@@ -26,8 +26,9 @@ struct NumberedSplit : Split {
   int64_t label(int64_t index) const override { return index; }
   std::string label_source(int64_t /*index*/) const override { return "a test"; }
   bool may_shuffle() const override { return shuffles; }
-  void load(int64_t index, ImageSize /*size*/, Random* random,
-            std::span<float> out) const override {
+  void load(int64_t index, const Fields& /*inputs*/, Random* random,
+            std::span<std::byte* const> rows) const override {
+    auto* out = reinterpret_cast<float*>(rows[0]);
     ++loads;
     std::this_thread::sleep_for(delay);
     if (index == failing) throw std::length_error("no room");
@@ -52,7 +53,12 @@ std::shared_ptr<NumberedSplit> numbered(int64_t size, std::set<int64_t> unreadab
 }
 
 LoaderOptions options_for(int64_t batch_size, LoaderRole role = LoaderRole::kTraining) {
-  return {.role = role, .batch_size = batch_size, .image_size = {1, 1}, .threads = 2};
+  return {.role = role, .batch_size = batch_size, .inputs = {image_field({1, 1})}, .threads = 2};
+}
+
+std::vector<float> pixels_of(const HostBatch& batch) {
+  const auto* first = reinterpret_cast<const float*>(batch.inputs[0].bytes.data());
+  return {first, first + batch.inputs[0].type.elements()};
 }
 
 // The real rows of an epoch, and the rows that each step has in all.
@@ -69,8 +75,8 @@ Epoch run(Loader& loader, int64_t epoch = 0, int64_t first_step = 0) {
   loader.start(epoch, first_step);
   while (const HostBatch* batch = loader.next()) {
     std::copy_n(batch->labels.begin(), batch->real_rows, std::back_inserter(result.labels));
-    std::copy_n(batch->images.begin(), 3 * batch->real_rows, std::back_inserter(result.images));
-    result.rows.push_back(batch->image_type.dim(0));
+    std::copy_n(pixels_of(*batch).begin(), 3 * batch->real_rows, std::back_inserter(result.images));
+    result.rows.push_back(batch->inputs[0].type.dim(0));
   }
   result.warnings = testing::internal::GetCapturedStderr();
   return result;
@@ -89,9 +95,11 @@ Labels counting_to(int64_t count) {
 }
 
 TEST(Loader, GivesChannelsLastBatchesAndAShortLastOne) {
-  const Loader loader(numbered(10), {.batch_size = 4, .image_size = {5, 7}});
+  Loader loader(numbered(10), {.batch_size = 4, .inputs = {image_field({5, 7})}});
   EXPECT_EQ(loader.steps_per_epoch(), 3);
-  EXPECT_EQ(loader.image_type(0), TensorType(DType::kF32, {4, 3, 5, 7}, Layout::kChannelsLast));
+  loader.start(0);
+  EXPECT_EQ(loader.next()->inputs[0].type,
+            TensorType(DType::kF32, {4, 3, 5, 7}, Layout::kChannelsLast));
   EXPECT_THAT(run(numbered(10), options_for(4)).rows, ElementsAre(4, 4, 2));
   EXPECT_THAT(run(numbered(10), options_for(INT64_MAX)).rows, ElementsAre(10));
 }
@@ -156,7 +164,7 @@ TEST(Loader, PutsPaddingAfterTheRealRows) {
   const HostBatch* batch = loader.next();
   EXPECT_EQ(batch->real_rows, 2);
   EXPECT_THAT(batch->labels, ElementsAre(0, 2, 0));
-  EXPECT_THAT(batch->images, ElementsAre(0, 0, 1, 2, 0, 1, 0, 0, 0));
+  EXPECT_THAT(pixels_of(*batch), ElementsAre(0, 0, 1, 2, 0, 1, 0, 0, 0));
 }
 
 TEST(Loader, GivesEachRankItsSliceOfTheGlobalBatch) {
@@ -229,10 +237,9 @@ TEST(Loader, RefusesBadOptions) {
     return [options] { const Loader loader(numbered(10000), options); };
   };
   EXPECT_THAT(with(options_for(0)), FailsWith("batch size", "not 0"));
-  EXPECT_THAT(with({.image_size = {0, 4}}), FailsWith("image size", "0x4"));
-  EXPECT_THAT(with({.image_size = {1, 1}, .threads = -1}), FailsWith("threads", "-1"));
-  EXPECT_THAT(with({.image_size = {1, 1}, .rank = 2, .ranks = 2}), FailsWith("rank 2"));
-  EXPECT_THAT(with({.batch_size = 10000, .image_size = {16000, 16000}}),
+  EXPECT_THAT(with({.threads = -1}), FailsWith("threads", "-1"));
+  EXPECT_THAT(with({.rank = 2, .ranks = 2}), FailsWith("rank 2"));
+  EXPECT_THAT(with({.batch_size = 10000, .inputs = {image_field({16000, 16000})}}),
               FailsWith<OutOfMemory>("TiB"));
   EXPECT_THAT([] { Loader(numbered(4), options_for(2)).start(0, 3); },
               FailsWith("step 3", "2 steps"));

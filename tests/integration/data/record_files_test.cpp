@@ -1,8 +1,6 @@
-// The formats that keep many images in one file: IDX, CIFAR and safetensors.
-#include <numeric>
+// The formats that keep many images in one file: IDX and CIFAR.
 #include <set>
 
-#include "integration/formats/safetensors.h"
 #include "tests/integration/data/sample_files.h"
 #include "tests/support/errors.h"
 #include "tests/support/files.h"
@@ -43,13 +41,25 @@ TEST_F(Idx, RepeatsGreyAndNormalisesByTheTrainingSet) {
   folder.write("t10k-labels-idx1-ubyte.gz", gzip(encode_idx({1}, {4})));
   const Dataset data = open();
   EXPECT_EQ(data.classes, 5);
-  EXPECT_EQ(data.image_size, (ImageSize{1, 2}));
+  EXPECT_THAT(data.shapes, ElementsAre(Shape{2, 3, 1, 2}));
   EXPECT_THAT(labels_of(*data.train), ElementsAre(3, 1));
   EXPECT_THAT(load(*data.train, 1, {1, 2}), Pointwise(FloatNear(1e-5F), {1, 1, 1, -1, -1, -1}));
   EXPECT_THAT(load(*data.validation, 0, {1, 2}),
               Pointwise(FloatNear(1e-5F), {0.0, 0.0, 0.0, 0.5, 0.5, 0.5}));
   EXPECT_THAT(load(*data.train, 0, {1, 1}), Each(FloatNear(0, 1e-5F)));
   EXPECT_THAT([&] { data.require_classes(4); }, FailsWith("t10k-labels", "record 0", "label 4"));
+}
+
+TEST_F(Idx, GivesGreyToAModelOfOneChannel) {
+  add_training_files();
+  const auto first = [&] {
+    return load(*open_dataset(folder.path(), {.channels = 1}).train, 0, {1, 2}, nullptr, 1);
+  };
+  EXPECT_THAT(first(), Pointwise(FloatNear(1e-5F), {-1, 1}));
+  // Green is lighter than red.
+  folder.write("train-images-idx3-ubyte",
+               encode_idx({2, 1, 2, 3}, {0, 255, 0, 255, 0, 0, 0, 255, 0, 255, 0, 0}));
+  EXPECT_THAT(first(), Pointwise(FloatNear(1e-5F), {1, -1}));
 }
 
 TEST_F(Idx, TakesOtherSpellingsAndTorchvisionsLayout) {
@@ -136,7 +146,7 @@ TEST_F(Cifar, JoinsBatchesAndNormalisesEachChannel) {
   folder.write("cifar-10-batches-bin/batches.meta.txt", "airplane");
   const Dataset data = open();
   EXPECT_EQ(data.classes, 10);
-  EXPECT_EQ(data.image_size, (ImageSize{32, 32}));
+  EXPECT_THAT(data.shapes, ElementsAre(Shape{2, 3, 32, 32}));
   EXPECT_THAT(labels_of(*data.train), ElementsAre(7, 2));
   EXPECT_THAT(labels_of(*data.validation), ElementsAre(1, 9));
   EXPECT_THAT(load(*data.train, 0, {1, 1}), Pointwise(FloatNear(1e-5F), {-1, 1, 0}));
@@ -161,45 +171,6 @@ TEST_F(Cifar, NamesWhatIsWrong) {
   EXPECT_THAT(opening(), FailsWith("data_batch_1.bin: record 1", "label 200"));
   folder.write("train.bin", record({1, 1}));
   EXPECT_THAT(opening(), FailsWith("both CIFAR-10 and CIFAR-100"));
-}
-
-class TensorFile : public DataFolder {
- protected:
-  // The images count up from `first`.
-  Dataset open_with(const Shape& shape, const std::vector<int64_t>& labels, float first = 0) const {
-    std::vector<float> images(TensorType(DType::kF32, shape).elements());
-    std::iota(images.begin(), images.end(), first);
-    SafetensorsWriter writer;
-    writer.add_floats("images", shape, [&] { return images; });
-    writer.add_integers("labels", {std::ssize(labels)}, labels);
-    writer.write(folder / "data.safetensors");
-    return open_dataset(folder / "data.safetensors");
-  }
-};
-
-TEST_F(TensorFile, IsUsedAsItIsButChannelsLast) {
-  const Dataset data = open_with({2, 2, 1, 3}, {4, 0});
-  EXPECT_EQ(data.classes, 5);
-  EXPECT_TRUE(data.may_have_more_classes);
-  EXPECT_EQ(data.channels(), 2);
-  EXPECT_EQ(data.image_size, (ImageSize{1, 3}));
-  EXPECT_FALSE(data.train->may_shuffle());
-  Random random{1};
-  EXPECT_THAT(load(*data.train, 1, {1, 3}, &random), ElementsAre(6, 9, 7, 10, 8, 11));
-  EXPECT_NE(open_with({2, 2, 1, 3}, {4, 0}, /*first=*/1).fingerprint, data.fingerprint);
-}
-
-TEST_F(TensorFile, ErrorsNameTheFileAndTheTensor) {
-  EXPECT_THAT([&] { open_with({2, 3, 4}, {0, 1}); },
-              FailsWith("data.safetensors", "\"images\" is F32[2,3,4]"));
-  EXPECT_THAT([&] { open_with({2, 3, 1, 1}, {0}); }, FailsWith("\"labels\" is I64[1]", "I64[2]"));
-  for (const int64_t label : {int64_t{-1}, int64_t{10}, INT64_MAX}) {
-    EXPECT_THAT([&] { open_with({2, 3, 1, 1}, {0, label}).require_classes(10); },
-                FailsWith("data.safetensors: row 1 of tensor \"labels\"", std::to_string(label)));
-  }
-  EXPECT_THAT([&] { open_with({1, 3, 2, 2}, {0}).train->require_size({8, 8}); },
-              FailsWith("F32[1,3,2,2]", "8x8"));
-  EXPECT_THAT(opening(), FailsWith("data.safetensors, give the path of that file"));
 }
 
 }  // namespace

@@ -126,9 +126,12 @@ std::vector<int64_t> labels_of(const Split& split) {
   return labels;
 }
 
-std::vector<float> load(const Split& split, int64_t index, ImageSize size, Random* random) {
-  std::vector<float> values(size.pixels() * split.channels());
-  split.load(index, size, random, values);
+std::vector<float> load(const Split& split, int64_t index, ImageSize size, Random* random,
+                        int64_t channels) {
+  const Fields inputs{image_field(size, channels)};
+  split.require_shapes(inputs);
+  std::vector<float> values(size.pixels() * channels);
+  split.load(index, inputs, random, std::array{reinterpret_cast<std::byte*>(values.data())});
   return values;
 }
 

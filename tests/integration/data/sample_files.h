@@ -37,7 +37,7 @@ std::string gzip(std::string bytes);
 std::string mutated(std::string bytes, uint64_t seed);
 
 std::vector<int64_t> labels_of(const Split& split);
-std::vector<float> load(const Split& split, int64_t index, ImageSize size,
-                        Random* random = nullptr);
+std::vector<float> load(const Split& split, int64_t index, ImageSize size, Random* random = nullptr,
+                        int64_t channels = 3);
 
 }  // namespace tandem

@@ -94,9 +94,6 @@ TEST_F(Safetensors, ConvertsEachFloatTypeAtAnyAlignment) {
   EXPECT_THAT(reader.read_floats("brain"), ElementsAre(-2.5F));
   EXPECT_THAT(reader.read_floats("double"), ElementsAre(0.1F, 3));
   EXPECT_THAT(reader.read_floats("none"), ElementsAre());
-  std::vector<float> part(2);
-  reader.read_floats("half", 1, part);
-  EXPECT_THAT(part, ElementsAre(-65504, 0x1p-24F));
 
   EXPECT_THAT([&] { reader.read_floats("odd"); }, FailsWith("w.safetensors", "\"odd\" is U8[1]"));
   EXPECT_THAT([&] { reader.read_integers("half"); }, FailsWith("\"half\" is F16[5]", "I64"));

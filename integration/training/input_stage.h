@@ -7,13 +7,13 @@
 
 namespace tandem {
 
-// Copies the next batch's images through pinned memory, while the device works on this batch.
-class ImageStage {
+// Copies one input of the next batch through pinned memory, while the device works on this batch.
+class InputStage {
  public:
-  ImageStage(Device device, int64_t most_bytes);
-  ~ImageStage();
-  ImageStage(const ImageStage&) = delete;
-  ImageStage& operator=(const ImageStage&) = delete;
+  InputStage(Device device, int64_t most_bytes);
+  ~InputStage();
+  InputStage(const InputStage&) = delete;
+  InputStage& operator=(const InputStage&) = delete;
 
   // Sets memory aside. The copy will run beside whatever is queued after this call.
   void reserve(const TensorType& type);
@@ -24,7 +24,7 @@ class ImageStage {
  private:
   Device device_;
   std::shared_ptr<std::byte[]> pinned_;
-  Tensor images_;
+  Tensor tensor_;
   std::unique_ptr<Event> reserved_;
   std::unique_ptr<Event> copied_;
 };

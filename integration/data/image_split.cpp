@@ -1,0 +1,33 @@
+#include "integration/data/image_split.h"
+
+#include "runtime/elements.h"
+#include "runtime/error.h"
+
+namespace tandem {
+namespace {
+
+constexpr int64_t kMaxImageSide = 1 << 14;
+
+}  // namespace
+
+void ImageSplit::require_shapes(const Fields& inputs) const {
+  const auto [height, width] = image_size_of(inputs).value();
+  if (std::max(height, width) > kMaxImageSide) {
+    fail("the image size must be between 1 and {}, not {}x{}", kMaxImageSide, height, width);
+  }
+}
+
+void ImageSplit::load(int64_t index, const Fields& inputs, Random* random,
+                      std::span<std::byte* const> rows) const {
+  const TensorType& type = inputs[0].type;
+  const ImageSize size{type.dim(2), type.dim(3)};
+  if (type.dtype() == DType::kF32) {
+    auto* out = reinterpret_cast<float*>(rows[0]);
+    return load_image(index, size, random, {out, out + type.elements()});
+  }
+  std::vector<float> values(type.elements());
+  load_image(index, size, random, values);
+  convert_elements(values.data(), DType::kF32, rows[0], type.dtype(), type.elements());
+}
+
+}  // namespace tandem
