@@ -4,6 +4,7 @@
 #include <onnx/defs/schema.h>
 #include <onnx/inliner/inliner.h>
 
+#include <set>
 #include <unordered_map>
 
 #include "integration/imported/external_data.h"
@@ -208,7 +209,44 @@ class Reader {
   std::unordered_map<std::string, ValueNumber> numbers_;
 };
 
+struct ExternalLocations {
+  void add(const onnx::TensorProto& tensor) {
+    for (const onnx::StringStringEntryProto& entry : tensor.external_data()) {
+      if (entry.key() == "location") names.insert(entry.value());
+    }
+  }
+  void add(const onnx::NodeProto& node) {
+    for (const onnx::AttributeProto& attribute : node.attribute()) {
+      add(attribute.t());
+      add(attribute.g());
+    }
+  }
+  void add(const onnx::GraphProto& graph) {
+    for (const onnx::TensorProto& tensor : graph.initializer()) add(tensor);
+    for (const onnx::NodeProto& node : graph.node()) add(node);
+  }
+
+  std::set<std::string> names;
+};
+
 }  // namespace
+
+std::vector<std::filesystem::path> external_data_files(const std::filesystem::path& path) try {
+  // This spares parsing a large model that holds all its weights.
+  if (MappedFile(path).bytes().find("location") == std::string_view::npos) return {};
+  const onnx::ModelProto model = parse(path);
+  ExternalLocations locations;
+  locations.add(model.graph());
+  for (const onnx::FunctionProto& function : model.functions()) {
+    for (const onnx::NodeProto& node : function.node()) locations.add(node);
+  }
+  std::vector<std::filesystem::path> files;
+  files.reserve(locations.names.size());
+  for (const std::string& name : locations.names) files.push_back(path.parent_path() / name);
+  return files;
+} catch (const InputError&) {
+  return {};
+}
 
 Network read_onnx(const std::filesystem::path& path) {
   onnx::ModelProto model = parse(path);
