@@ -22,10 +22,9 @@ BitLedger::BitLedger(std::vector<Account> accounts, Tensor controls, const Memor
 }
 
 void BitLedger::start_step() {
-  if (accounts_[0].ranges.defined() && step_ > 0 && step_ % kStepsPerReading == 0) {
-    take_reading();
-    if (step_ % kStepsPerMove == kStepsPerReading) move_bits();
-  }
+  if (is_reading_due()) sensitivities_ = sensitivities_after_reading();
+  if (step_ % kStepsPerMove == kStepsPerReading) move_bits();
+  has_run_ = true;
   // A short last batch has a graph of its own, whose noise must differ.
   Random random{seed_, static_cast<uint64_t>(accounts_[0].coding.samples),
                 static_cast<uint64_t>(step_++)};
@@ -40,7 +39,11 @@ void BitLedger::start_step() {
                                                controls_.type().bytes());
 }
 
-void BitLedger::take_reading() {
+bool BitLedger::is_reading_due() const {
+  return accounts_[0].ranges.defined() && has_run_ && step_ % kStepsPerReading == 0;
+}
+
+std::vector<double> BitLedger::sensitivities_after_reading() const {
   std::vector<double> sums = sensitivities_;
   for (size_t i = 0; i < accounts_.size(); ++i) {
     const Account& account = accounts_[i];
@@ -48,12 +51,12 @@ void BitLedger::take_reading() {
     sums[i] += account.products * gradient * account.ranges.values().at(account.index);
   }
   // A step that overflowed in fp16 says nothing.
-  if (std::ranges::all_of(sums, [](double sum) { return std::isfinite(sum); }))
-    sensitivities_ = std::move(sums);
+  return std::ranges::all_of(sums, [](double sum) { return std::isfinite(sum); }) ? sums
+                                                                                  : sensitivities_;
 }
 
 void BitLedger::move_bits() {
-  if (std::ranges::max(sensitivities_) == 0) return;
+  if (!accounts_[0].ranges.defined() || std::ranges::max(sensitivities_) == 0) return;
   // Values that meet no gradient which could be read keep their share.
   std::vector<BitClaim> claims;
   std::vector<Account*> claimants;
@@ -75,14 +78,18 @@ void BitLedger::move_bits() {
 }
 
 std::string BitLedger::state() const {
+  // The tensors are not stored, so a reading cannot wait for the next step.
+  const std::vector<double> sensitivities =
+      is_reading_due() ? sensitivities_after_reading() : sensitivities_;
   std::string text = fmt::to_string(step_);
   for (size_t i = 0; i < accounts_.size(); ++i)
-    text += fmt::format(" {} {}", accounts_[i].planes, sensitivities_[i]);
+    text += fmt::format(" {} {}", accounts_[i].planes, sensitivities[i]);
   return text;
 }
 
 bool BitLedger::restore(const std::string& state) {
   BitLedger read = *this;
+  read.has_run_ = false;
   std::istringstream numbers(state);
   bool suits = numbers >> read.step_ && read.step_ >= 0;
   int64_t bytes = 0;

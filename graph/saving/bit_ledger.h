@@ -44,7 +44,9 @@ class BitLedger {
   bool restore(const std::string& state);
 
  private:
-  void take_reading();
+  bool is_reading_due() const;
+  // With what the last step left in the tensors.
+  std::vector<double> sensitivities_after_reading() const;
   void move_bits();
 
   std::vector<Account> accounts_;
@@ -53,6 +55,9 @@ class BitLedger {
   int most_bits_;
   int64_t pool_bytes_ = 0;
   int64_t step_ = 0;
+  // Whether the accounts' tensors are those of the step before `step_`. After `restore` they are
+  // not.
+  bool has_run_ = false;
   // For each account, summed over the readings since the last move.
   std::vector<double> sensitivities_;
 };

@@ -111,6 +111,17 @@ def test_a_quantised_run_resumes_with_the_same_bits() -> None:
         assert tensors_that_differ("whole.safetensors", "resumed.safetensors") == []
 
 
+@pytest.mark.parametrize(
+    "flags", ["--mode static", "--mode fastrun", "--mode jit", "-n 2", "--memory-budget 6M"]
+)
+def test_a_quantised_run_resumes_at_a_step_that_moves_its_bits(flags: str) -> None:
+    flags = f"--model preact_resnet20 --image-size 16 -b 16 --memory quantize --warm-up=no {flags}"
+    assert "quantised" in tandem(f"{flags} --run-iter 13 --save whole").stdout
+    tandem(f"{flags} --run-iter 10 --checkpoint part")
+    tandem(f"{flags} --run-iter 3 --resume part --save resumed")
+    assert tensors_that_differ("whole", "resumed") == []
+
+
 def test_profiles_show_what_a_method_costs() -> None:
     tandem(f"{SMALL} {STEPS} --dump-prof exact.json")
     for method in ["quantize", "swap", "recompute"]:

@@ -191,13 +191,16 @@ TEST(BitLedger, StartsEvenAndMovesBitsWithinOnePool) {
 
 TEST(BitLedger, GoesOnFromItsState) {
   const CompileOptions options{.opt_level = 3, .memory = {.quantize = true}};
-  StepRunner first(Network(), options);
-  for (int i = 0; i < 25; ++i) first.run(Tensors{batch()});
-  StepRunner second(Network(), options);
-  second.restore_quantizers(first.quantizer_state());
-  EXPECT_TRUE(all_close(second.run(Tensors{batch()}), first.run(Tensors{batch()}), 0));
-  EXPECT_EQ(second.quantizer_state(), first.quantizer_state());
-  EXPECT_EQ(first.stats().compiles, 1);
+  // A reading and a move are due after 10 steps, and a reading after 20.
+  for (const int steps : {10, 20, 25}) {
+    StepRunner first(Network(), options);
+    for (int i = 0; i < steps; ++i) first.run(Tensors{batch()});
+    StepRunner second(Network(), options);
+    second.restore_quantizers(first.quantizer_state());
+    EXPECT_TRUE(all_close(second.run(Tensors{batch()}), first.run(Tensors{batch()}), 0));
+    EXPECT_EQ(second.quantizer_state(), first.quantizer_state());
+    EXPECT_EQ(first.stats().compiles, 1);
+  }
 }
 
 TEST(BitLedger, RefusesAStateThatWouldLeaveItsPool) {
