@@ -6,6 +6,7 @@
 #include <ranges>
 
 #include "integration/harness/sweep_folder.h"
+#include "integration/imported/tdm_file.h"
 #include "profiler/files/json.h"
 #include "runtime/error.h"
 #include "runtime/files.h"
@@ -40,6 +41,8 @@ CompileCell parse_cell(std::string_view text, const std::string& place) try {
                    .status = line.at("status"),
                    .message = line.value("message", ""),
                    .seconds = line.at("seconds")};
+  if (line.contains("model_checksum"))
+    cell.model_checksum = line.at("model_checksum").get<uint32_t>();
   if (cell.is_ok()) read_figures(line, line, cell);
   return cell;
 } catch (const Json::exception& error) {
@@ -62,21 +65,35 @@ CompileLog::CompileLog(const std::filesystem::path& folder)
   }
 }
 
-const CompileCell* CompileLog::find(const CompileCell& wanted) const {
+std::optional<uint32_t> CompileLog::checksum_of_model(const CompileCell& cell) try {
+  if (cell.model_bytes <= 0) return std::nullopt;
+  if (!checksums_.contains(cell.model))
+    checksums_.emplace(cell.model, imported::checksum(MappedFile(cell.model).bytes()));
+  return checksums_.at(cell.model);
+} catch (const InputError&) {
+  // The cell's own compile says what is wrong with the file.
+  return std::nullopt;
+}
+
+const CompileCell* CompileLog::find(const CompileCell& wanted) {
   const auto key = [](const CompileCell& cell) {
     return std::tie(cell.split, cell.is_fused, cell.model, cell.model_bytes, cell.flags);
   };
-  const auto found = std::ranges::find(cells_, key(wanted), key);
+  const auto found = std::ranges::find_if(cells_, [&](const CompileCell& cell) {
+    return key(cell) == key(wanted) &&
+           (!cell.model_checksum || cell.model_checksum == checksum_of_model(wanted));
+  });
   return found == cells_.end() ? nullptr : &*found;
 }
 
-void CompileLog::add(const CompileCell& cell) {
+void CompileLog::add(CompileCell cell) {
+  cell.model_checksum = checksum_of_model(cell);
   const CompileCell* earlier = find(cell);
   const size_t place = earlier != nullptr ? earlier - cells_.data() : cells_.size();
   cells_.resize(std::max(cells_.size(), place + 1));
   lines_.resize(cells_.size());
-  cells_[place] = cell;
   lines_[place] = format_cell(cell);
+  cells_[place] = std::move(cell);
   write_file(path_, fmt::format("{}\n", fmt::join(lines_, "\n")));
 }
 
@@ -89,6 +106,7 @@ std::string format_cell(const CompileCell& cell) {
             {"fused", cell.is_fused},
             {"status", cell.status},
             {"seconds", cell.seconds}};
+  if (cell.model_checksum) line["model_checksum"] = *cell.model_checksum;
   line.update(!cell.is_ok() ? Json{{"message", cell.message}}
                             : Json{{"kernels_per_step", cell.kernels},
                                    {"planned_bytes", cell.planned_bytes},

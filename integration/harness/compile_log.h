@@ -1,6 +1,8 @@
 // compiles.jsonl, the log of a compile sweep. docs/formats.md describes it.
 #pragma once
 
+#include <map>
+
 #include "integration/harness/compile_sweep.h"
 #include "runtime/descriptor.h"
 
@@ -14,16 +16,20 @@ class CompileLog {
   const std::filesystem::path& path() const { return path_; }
   const std::vector<CompileCell>& cells() const { return cells_; }
   // Null unless it has that model, split, fusion and flags.
-  const CompileCell* find(const CompileCell& wanted) const;
+  const CompileCell* find(const CompileCell& wanted);
   // Replaces any earlier try, and writes the file.
-  void add(const CompileCell& cell);
+  void add(CompileCell cell);
 
  private:
+  // Empty for a built-in model.
+  std::optional<uint32_t> checksum_of_model(const CompileCell& cell);
+
   std::filesystem::path path_;
   FileDescriptor lock_;
   std::vector<CompileCell> cells_;
   // One for each cell.
   std::vector<std::string> lines_;
+  std::map<std::string, uint32_t> checksums_;
 };
 
 // One JSON object.

@@ -3,6 +3,7 @@
 
 #include <filesystem>
 #include <functional>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -24,6 +25,8 @@ struct CompileCell {
   std::string model;
   // Of the model's file, so that a new export is compiled again. 0 for a built-in model.
   int64_t model_bytes = 0;
+  // The same file's CRC-32, which the log fills in. Not every log has it.
+  std::optional<uint32_t> model_checksum;
   std::vector<std::string> flags;
   UnitGrid split;
   bool is_fused = false;

@@ -134,6 +134,15 @@ def test_the_sweep_survives_failures_and_resumes() -> None:
     assert [cell for cell in logged() if cell["status"] == "ok"] == before
 
 
+def test_a_resumed_sweep_compiles_another_model_of_the_same_size() -> None:
+    flags = "compile-sweep --models m.onnx --units 1 -o log --resume"
+    for op in ["Relu", "Tanh"]:
+        save(make_model([node(op, "x")], X), X)
+        assert "done already" not in tandem(flags).stderr
+    assert len({cell["model_bytes"] for cell in logged()}) == 1
+    assert "done already" in tandem(flags).stderr
+
+
 def test_an_interrupted_sweep_goes_on() -> None:
     flags = "compile-sweep --models preact_resnet20 --units 12 --image-size 8 -o log"
     with subprocess.Popen(command_line(flags), stderr=subprocess.PIPE, text=True) as process:
