@@ -2,9 +2,12 @@
 
 #include <filesystem>
 
+#include "runtime/descriptor.h"
+
 namespace tandem {
 
-// A fresh, private folder, removed with its contents at the end of the scope.
+// A fresh, private folder, removed with its contents at the end of the scope. After a kill, the
+// next one to be made removes it.
 class ScratchFolder {
  public:
   ScratchFolder();
@@ -17,6 +20,7 @@ class ScratchFolder {
 
  private:
   std::filesystem::path path_;
+  FileDescriptor lock_;
 };
 
 }  // namespace tandem

@@ -7,7 +7,6 @@
 #include "integration/cli/prepared_step.h"
 #include "integration/imported/inference.h"
 #include "integration/imported/tdm_file.h"
-#include "integration/training/output_paths.h"
 #include "runtime/error.h"
 #include "runtime/types.h"
 
@@ -87,7 +86,6 @@ void print_memory(const PreparedStep& step) {
 
 ExitCode run_compile(const Arguments& arguments) {
   if (arguments.options.compile.eager) fail("eager mode compiles no graph: choose another mode");
-  check_output_path("--output", arguments.output, input_files(arguments.options));
   const PreparedStep step = compile_step(arguments.options);
   if (!arguments.output.empty()) {
     imported::write_tdm(arguments.output, *imported::open_with_weights(arguments.options).network,

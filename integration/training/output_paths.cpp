@@ -2,8 +2,13 @@
 
 #include <unistd.h>
 
+#include <array>
+#include <cstring>
 #include <vector>
 
+#include "integration/imported/onnx_file.h"
+#include "integration/imported/tdm_file.h"
+#include "integration/training/output_names.h"
 #include "runtime/error.h"
 #include "runtime/files.h"
 
@@ -17,29 +22,49 @@ struct FlagPath {
   fs::path path;
 };
 
-fs::path resolved(const fs::path& path) {
-  std::error_code error;
-  const fs::path result = fs::weakly_canonical(fs::absolute(path, error), error);
-  return error ? path : result;
-}
+// The format of --output depends on the command.
+constexpr auto kFormatsByFlag = std::to_array<std::pair<std::string_view, FileFormat>>({
+    {"--save", FileFormat::kSafetensors},
+    {"--checkpoint", FileFormat::kSafetensors},
+    {"--save-logits", FileFormat::kSafetensors},
+    {"--report", FileFormat::kJson},
+    {"--dump-prof", FileFormat::kJson},
+    {"--dump-trace", FileFormat::kJson},
+    {"--html", FileFormat::kHtml},
+});
 
 bool is_same_file(const fs::path& a, const fs::path& b) {
   std::error_code error;
-  return fs::equivalent(a, b, error) || resolved(a) == resolved(b);
+  return fs::equivalent(a, b, error) || follow_links(a) == follow_links(b);
 }
 
 // A report starts with a JSON object, and so does a safetensors file after its length.
+// Massif's file starts with "desc:".
 bool looks_like_our_output(const fs::path& path) {
   const MappedFile file(path);
   const std::string_view bytes = file.bytes();
   return bytes.empty() || bytes.starts_with("{\n") || bytes.starts_with("{\"format_version\"") ||
-         (bytes.size() > 8 && bytes.substr(8).starts_with("{\""));
+         (bytes.size() > 8 && bytes.substr(8).starts_with("{\"")) ||
+         imported::has_tdm_mark(bytes) || bytes.starts_with("desc: ");
+}
+
+// By its header alone, so that one whose tensors are damaged counts too.
+bool is_checkpoint(const fs::path& path) try {
+  const MappedFile file(path);
+  const std::string_view bytes = file.bytes();
+  uint64_t size = 0;
+  if (bytes.size() < sizeof size) return false;
+  std::memcpy(&size, bytes.begin(), sizeof size);
+  const std::string_view header = bytes.substr(sizeof size, size);
+  return header.starts_with('{') && header.find("\"tandem_run\"") != std::string_view::npos;
+} catch (const InputError&) {
+  return false;
 }
 
 bool is_part_of_data(const fs::path& path, const fs::path& data) {
   std::error_code error;
   if (!fs::is_directory(data, error) || !fs::is_regular_file(path, error)) return false;
-  for (fs::path folder = resolved(path); folder.has_relative_path();) {
+  for (fs::path folder = follow_links(path); folder.has_relative_path();) {
     folder = folder.parent_path();
     if (fs::equivalent(folder, data, error)) return !looks_like_our_output(path);
   }
@@ -47,14 +72,36 @@ bool is_part_of_data(const fs::path& path, const fs::path& data) {
 }
 
 void check_output(const FlagPath& output, const std::vector<FlagPath>& others) {
-  for (const FlagPath& other : others) {
-    if (other.path.empty() || (output.flag == "--checkpoint" && other.flag == "--resume")) continue;
-    if (is_same_file(output.path, other.path)) {
-      fail("{} {} would replace the file of {}: give it another path", output.flag,
-           output.path.string(), other.flag);
-    }
+  const auto refuse = [&](std::string_view victim) {
+    fail("{} {} would replace {}: give it another path", output.flag, output.path.string(), victim);
+  };
+  std::error_code error;
+  // Nothing is lost in a device or a pipe, and opening a pipe to try it would end its reader.
+  const bool is_kept = !fs::is_other(output.path, error);
+  for (const auto& [flag, path] : is_kept ? others : std::vector<FlagPath>()) {
+    if (path.empty() || (output.flag == "--checkpoint" && flag == "--resume")) continue;
+    if (is_same_file(output.path, path)) refuse(fmt::format("the file of {}", flag));
+    // The folder of -o may be that of the results which it plots.
+    if (output.flag != "-o" && is_part_of_data(output.path, path))
+      refuse(fmt::format("a file of {}", flag));
   }
-  const AtomicFile never_committed(output.path);
+  if (is_kept && output.flag != "--checkpoint" && output.flag != "--save" &&
+      is_checkpoint(output.path))
+    refuse("a checkpoint");
+  for (const auto& [flag, format] : kFormatsByFlag) {
+    if (flag == output.flag) check_output_name(flag, output.path, format);
+  }
+  if (is_kept) const AtomicFile never_committed(output.path);
+}
+
+std::vector<FlagPath> inputs_of(const TrainOptions& options) {
+  std::vector<FlagPath> inputs{{"--model", options.model_file()},
+                               {"--data", options.data},
+                               {"--weights", options.weights},
+                               {"--resume", options.resume}};
+  for (fs::path& file : imported::external_data_files(options.model_file()))
+    inputs.push_back({"the model's external data", std::move(file)});
+  return inputs;
 }
 
 void make_writable_folder(const fs::path& path) {
@@ -68,8 +115,7 @@ void make_writable_folder(const fs::path& path) {
 
 void check_output_path(std::string_view flag, const fs::path& path,
                        const std::vector<fs::path>& inputs) {
-  std::error_code error;
-  if (path.empty() || fs::is_other(path, error)) return;
+  if (path.empty()) return;
   std::vector<FlagPath> taken;
   taken.reserve(inputs.size());
   for (const fs::path& input : inputs) taken.push_back({"an input", input});
@@ -77,29 +123,23 @@ void check_output_path(std::string_view flag, const fs::path& path,
 }
 
 std::vector<fs::path> input_files(const TrainOptions& options) {
-  return {options.model_file(), options.data, options.weights};
+  std::vector<fs::path> files;
+  for (FlagPath& input : inputs_of(options)) files.push_back(std::move(input.path));
+  return files;
 }
 
 void check_output_paths(const TrainOptions& options) {
-  std::vector<FlagPath> taken{{"--model", options.model_file()},
-                              {"--data", options.data},
-                              {"--weights", options.weights},
-                              {"--resume", options.resume}};
+  std::vector<FlagPath> taken = inputs_of(options);
   for (const FlagPath& output : {FlagPath{"--save", options.save},
                                  {"--checkpoint", options.checkpoint},
                                  {"--report", options.report},
                                  {"--save-logits", options.save_logits},
                                  {"--dump-prof", options.profile},
                                  {"--dump-trace", options.trace}}) {
-    std::error_code error;
-    // Nothing is lost in a device or a pipe, and opening a pipe to try it would end its reader.
-    if (output.path.empty() || fs::is_other(output.path, error)) continue;
-    if (is_part_of_data(output.path, options.data)) {
-      fail("{} {} would replace a file of --data: give it another path", output.flag,
-           output.path.string());
-    }
+    if (output.path.empty()) continue;
     check_output(output, taken);
-    taken.push_back(output);
+    // Several outputs may follow each other into one stream.
+    if (!is_stream(output.path)) taken.push_back(output);
   }
   if (!options.compile.dump_ir.empty()) make_writable_folder(options.compile.dump_ir);
 }
