@@ -1,13 +1,18 @@
-find_package(JPEG REQUIRED)
-find_package(PNG REQUIRED)
+find_path(TANDEM_LEPTONICA_DIR leptonica/allheaders.h REQUIRED)
+find_library(TANDEM_LEPTONICA_LIBRARY NAMES leptonica lept REQUIRED)
+find_library(TANDEM_WEBP_DEMUX_LIBRARY webpdemux REQUIRED)
+find_package(TIFF 4.5 MODULE REQUIRED)
 find_package(nlohmann_json 3.11 CONFIG REQUIRED)
 
 find_path(TANDEM_BOOST_DIR boost/math/distributions/students_t.hpp REQUIRED)
 find_package(ONNX 1.18 CONFIG REQUIRED)
 tandem_add_schema(model_file)
 tandem_add_part(tandem_integration EXCLUDE cli
-  LINK JPEG::JPEG PNG::PNG ZLIB::ZLIB nlohmann_json::nlohmann_json flatbuffers::flatbuffers
-       ONNX::onnx ONNX::onnx_proto protobuf::libprotobuf)
+  LINK ${TANDEM_LEPTONICA_LIBRARY} ${TANDEM_WEBP_DEMUX_LIBRARY} TIFF::TIFF ZLIB::ZLIB
+       nlohmann_json::nlohmann_json flatbuffers::flatbuffers ONNX::onnx ONNX::onnx_proto
+       protobuf::libprotobuf)
+set_source_files_properties(data/decoding/pix.cpp data/decoding/readers.cpp data/decoding/tiff.cpp
+  PROPERTIES COMPILE_OPTIONS -idirafter${TANDEM_LEPTONICA_DIR})
 tandem_embed(harness/sweep_page.js)
 set_source_files_properties(harness/statistics.cpp PROPERTIES
   COMPILE_OPTIONS "-O0;-idirafter${TANDEM_BOOST_DIR}")

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <filesystem>
 #include <memory>
 #include <span>
 #include <string_view>
@@ -23,14 +24,26 @@ class UnreadableImage : public InputError {
   using InputError::InputError;
 };
 
+// An image that may well be whole, of a kind that cannot be decoded. The message is that kind, such
+// as "an AVIF".
+class UnsupportedImage : public InputError {
+ public:
+  using InputError::InputError;
+};
+
 // Rows of red, green and blue bytes, with no gaps.
 class Image {
  public:
   static constexpr int64_t kChannels = 3;
   // Above any camera. A few bytes of header can ask for far more.
   static constexpr int64_t kMaxPixels = int64_t{1} << 28;
+  // Leptonica's limit.
+  static constexpr int64_t kMaxSide = 1'000'000;
 
-  // The pixels start undefined, so that a header which lies touches no memory.
+  // Throws UnreadableImage.
+  static void check_size(ImageSize size);
+
+  // The pixels start undefined.
   explicit Image(ImageSize size);
 
   ImageSize size() const { return size_; }
@@ -46,12 +59,13 @@ class Image {
   std::unique_ptr<uint8_t[]> bytes_;
 };
 
-// Whether the bytes start as a JPEG or a PNG file does.
+// Whether the bytes start as a JPEG, PNG, BMP, PNM, GIF, WebP or TIFF file does.
 bool has_image_signature(std::string_view bytes);
 
-// These throw UnreadableImage, whose message gives the cause but no file name.
+// Throws UnreadableImage or UnsupportedImage, whose messages have no file name.
 Image decode_image(std::string_view bytes);
-Image decode_jpeg(std::string_view bytes);
-Image decode_png(std::string_view bytes);
+// Throws UnreadableImage for a file that is damaged, and a plain InputError for an unsupported one,
+// which must not be skipped. Both name the file.
+Image read_image(const std::filesystem::path& path);
 
 }  // namespace tandem

@@ -4,6 +4,7 @@
 
 #include "tests/integration/data/sample_files.h"
 #include "tests/support/errors.h"
+#include "tests/support/files.h"
 
 namespace tandem {
 namespace {
@@ -68,8 +69,20 @@ TEST(DecodeImage, RefusesFilesThatAreCutOff) {
 
 TEST(DecodeImage, RefusesOtherFormats) {
   EXPECT_THAT([] { decode_image(""); }, FailsWith<UnreadableImage>("empty"));
-  EXPECT_THAT([] { decode_image("GIF89a"); },
-              FailsWith<UnreadableImage>("neither a JPEG nor a PNG"));
+  EXPECT_THAT([] { decode_image("<html>"); }, FailsWith<UnreadableImage>("not an image"));
+  EXPECT_THAT([] { decode_image("GIF89a"); }, FailsWith<UnreadableImage>("cut off"));
+  EXPECT_FALSE(has_image_signature("BMW and Audi, in the order of the folders"));
+}
+
+TEST(ReadImage, DoesNotTakeAnUnsupportedImageForADamagedOne) {
+  const TemporaryFolder folder;
+  const auto path = folder.write("download.jpg", std::string("\0\0\0\x1c"
+                                                             "ftypavif",
+                                                             12));
+  EXPECT_THAT([&] { read_image(path); }, FailsWith("download.jpg is an AVIF", "convert it"));
+  EXPECT_THAT([&] { read_image(path); }, testing::Not(testing::Throws<UnreadableImage>()));
+  EXPECT_THAT([&] { read_image(folder.write("cut.jpg", "\xff\xd8\xff")); },
+              FailsWith<UnreadableImage>("cut.jpg", "cut off"));
 }
 
 TEST(DecodeImage, RefusesTooManyPixelsFromTheHeaderAlone) {
