@@ -4,10 +4,12 @@
 #include <sys/prctl.h>
 #include <sys/wait.h>
 
+#include <algorithm>
 #include <csignal>
 #include <cstring>
 #include <thread>
 
+#include "runtime/affinity.h"
 #include "runtime/descriptor.h"
 #include "runtime/error.h"
 #include "runtime/stopwatch.h"
@@ -29,6 +31,15 @@ std::vector<char*> pointers_to(std::vector<std::string>& words) {
   return pointers;
 }
 
+std::vector<std::string> environment_with(const std::vector<std::string>& changes) {
+  const auto name_of = [](std::string_view entry) { return entry.substr(0, entry.find('=')); };
+  std::vector<std::string> all = changes;
+  for (char** entry = environ; *entry != nullptr; ++entry) {
+    if (std::ranges::count(changes, name_of(*entry), name_of) == 0) all.emplace_back(*entry);
+  }
+  return all;
+}
+
 }  // namespace
 
 std::string ChildEnd::describe() const {
@@ -39,20 +50,19 @@ std::string ChildEnd::describe() const {
 ChildProcess::ChildProcess(std::vector<std::string> command, const ChildOptions& options) {
   const std::string program = command.at(0);
   if (program == kThisProgram) command[0] = "tandem";
-  // Of two with one name, the first counts.
-  std::vector<std::string> variables = options.variables;
-  for (char** variable = environ; *variable != nullptr; ++variable)
-    variables.emplace_back(*variable);
+  std::vector<std::string> variables = environment_with(options.variables);
   const std::vector<char*> argv = pointers_to(command);
   const std::vector<char*> envp = pointers_to(variables);
   const FileDescriptor output = create(options.output);
   const FileDescriptor errors = create(options.errors);
+  const cpu_set_t cpus = process_cpus();
 
   const pid_t parent = getpid();
   id_ = fork();
   if (id_ < 0) fail<Error>("cannot start a process: {}", std::strerror(errno));
   if (id_ > 0) return;
   prctl(PR_SET_PDEATHSIG, SIGKILL);
+  sched_setaffinity(0, sizeof cpus, &cpus);
   if (output) dup2(output.get(), STDOUT_FILENO);
   if (errors) dup2(errors.get(), STDERR_FILENO);
   if (options.inherited >= 0) fcntl(options.inherited, F_SETFD, 0);

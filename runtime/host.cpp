@@ -1,6 +1,5 @@
 #include "runtime/host.h"
 
-#include <sched.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -55,11 +54,6 @@ std::vector<fs::path> cgroup_folders(const fs::path& root, const std::string& co
 
 }  // namespace
 
-int allowed_cpus() {
-  cpu_set_t allowed;
-  return sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : 1;
-}
-
 int cpu_quota(const fs::path& root, int host_cpus) {
   int64_t count = host_cpus;
   const auto limit = [&](std::optional<int64_t> quota, std::optional<int64_t> period) {
@@ -89,6 +83,7 @@ int64_t available_host_memory(const fs::path& root) {
       available = std::min(available, *most - std::max<int64_t>(used, 0));
     };
     limit("memory.max", "memory.current", "");
+    limit("memory.high", "memory.current", "");
     limit("memory.limit_in_bytes", "memory.usage_in_bytes", "total_");
   }
   return std::max<int64_t>(available, 0);

@@ -5,16 +5,16 @@
 #include <filesystem>
 #include <string>
 
-namespace tandem {
+#include "runtime/affinity.h"
 
-// The CPUs in this process's affinity mask.
-int allowed_cpus();
+namespace tandem {
 
 // `root` is where /proc and /sys are found. Both cgroup versions are read.
 
 // The host's CPUs, cut to the cgroup's quota.
-int cpu_quota(const std::filesystem::path& root = "/", int host_cpus = allowed_cpus());
-// The bytes that can still be touched before the kernel kills the process. Swap does not count.
+int cpu_quota(const std::filesystem::path& root = "/", int host_cpus = cpus_for_kernels());
+// The bytes that can still be touched before the kernel kills or throttles the process. Swap does
+// not count.
 int64_t available_host_memory(const std::filesystem::path& root = "/");
 
 int64_t peak_resident_bytes();

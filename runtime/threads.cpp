@@ -2,9 +2,15 @@
 
 #include <omp.h>
 
+#include <algorithm>
 #include <atomic>
+#include <cstdlib>
 #include <exception>
+#include <future>
+#include <optional>
+#include <sstream>
 
+#include "runtime/affinity.h"
 #include "runtime/error.h"
 #include "runtime/host.h"
 #include "runtime/valgrind.h"
@@ -14,24 +20,75 @@ namespace {
 
 constexpr int kMaxThreads = 1024;
 
-std::atomic<int>& thread_count() {
+// 0 leaves it to `default_threads`.
+std::atomic<int> chosen_threads = 0;
+
+// The rest of a list is for nested regions. OpenMP itself complains of a value that is no number.
+std::optional<int> omp_num_threads() {
+  const char* list = std::getenv("OMP_NUM_THREADS");
+  int first = 0;
+  if (list != nullptr) std::istringstream(list) >> first;
+  return first > 0 ? std::optional(std::min(first, kMaxThreads)) : std::nullopt;
+}
+
+int default_threads() {
   // Valgrind runs one thread at a time, and the others would spend their turns spinning.
-  static std::atomic<int> count = valgrind::is_running() ? 1 : cpu_quota();
+  static const int count = valgrind::is_running() ? 1 : omp_num_threads().value_or(cpu_quota());
   return count;
+}
+
+int wanted_threads() {
+  const int chosen = chosen_threads;
+  return chosen > 0 ? chosen : default_threads();
+}
+
+// For a team that the calling thread starts. oneDNN nests no regions, even where OpenMP would.
+int largest_team() {
+  return omp_in_parallel() != 0 || omp_get_max_active_levels() == 0 ? 1 : omp_get_thread_limit();
 }
 
 }  // namespace
 
-int cpu_threads() { return thread_count(); }
+int cpu_threads() { return std::min(wanted_threads(), largest_team()); }
 
 void set_cpu_threads(int count) {
   if (count < 1 || count > kMaxThreads) {
     fail("the thread count must be between 1 and {}, not {}", kMaxThreads, count);
   }
-  thread_count() = count;
+  chosen_threads = count;
 }
 
-void set_openmp_threads(int count) { omp_set_num_threads(count); }
+void share_threads(int processes) {
+  if (chosen_threads == 0 && omp_num_threads()) return;
+  chosen_threads = std::max(wanted_threads() / processes, 1);
+}
+
+FixedTeamSize::FixedTeamSize(int threads)
+    : threads_before_(omp_get_max_threads()), dynamic_before_(omp_get_dynamic()) {
+  omp_set_num_threads(threads);
+  omp_set_dynamic(0);
+}
+
+FixedTeamSize::~FixedTeamSize() {
+  omp_set_num_threads(threads_before_);
+  omp_set_dynamic(dynamic_before_);
+}
+
+void run_with_team_size(int threads, const std::function<void()>& work) {
+  const auto run_here = [&] {
+    if (threads > largest_team()) {
+      fail<Error>("a kernel was made for {} threads, and OpenMP now gives {}: compile it again",
+                  threads, largest_team());
+    }
+    const FixedTeamSize size(threads);
+    if (threads > 1 && has_share_of_places()) {
+#pragma omp parallel
+      move_to_share_of_places();
+    }
+    work();
+  };
+  threads <= largest_team() ? run_here() : std::async(std::launch::async, run_here).get();
+}
 
 void parallel_for(int threads, int64_t tasks, const std::function<void(int64_t, int)>& body) {
   if (threads == 1 || tasks == 1) {
@@ -40,8 +97,10 @@ void parallel_for(int threads, int64_t tasks, const std::function<void(int64_t, 
   }
   std::exception_ptr failure;
   std::atomic<int64_t> next = 0;
-#pragma omp parallel num_threads(threads)
+  const FixedTeamSize size(threads);
+#pragma omp parallel
   try {
+    move_to_share_of_places();
     for (int64_t task = next++; task < tasks; task = next++) body(task, omp_get_thread_num());
   } catch (...) {
     next = tasks;

@@ -18,7 +18,27 @@ void parallel_for(int threads, int64_t tasks, const Body& body) {
   parallel_for(threads, tasks, reference);
 }
 
-// OpenMP's thread count belongs to the calling thread, and oneDNN reads it.
-void set_openmp_threads(int count);
+// Splits the thread count among this many processes, unless it comes from OMP_NUM_THREADS, which is
+// for each process.
+void share_threads(int processes);
+
+// oneDNN sizes its work for the calling thread's OpenMP count, and hangs or skips a part if a team
+// then has fewer. Until the end of the scope, this sets that count, and keeps OpenMP from lowering
+// it.
+class FixedTeamSize {
+ public:
+  explicit FixedTeamSize(int threads);
+  ~FixedTeamSize();
+  FixedTeamSize(const FixedTeamSize&) = delete;
+  FixedTeamSize& operator=(const FixedTeamSize&) = delete;
+
+ private:
+  int threads_before_;
+  int dynamic_before_;
+};
+
+// Calls `work` where its teams get exactly this many threads. If the calling thread cannot have
+// them, as inside a parallel region of the user's, that is on a new thread.
+void run_with_team_size(int threads, const std::function<void()>& work);
 
 }  // namespace tandem

@@ -24,6 +24,9 @@ foreach(folder runtime ops graph jit profiler integration)
   endif()
 endforeach()
 
+foreach(folder runtime integration)
+  target_link_libraries(${folder}_tests PRIVATE OpenMP::OpenMP_CXX)
+endforeach()
 find_package(hwy CONFIG REQUIRED)
 target_link_libraries(ops_tests PRIVATE hwy::hwy)
 
@@ -48,6 +51,10 @@ endif()
 add_executable(op_probe e2e/op_probe.cpp)
 target_link_libraries(op_probe PRIVATE Tandem::tandem nlohmann_json::nlohmann_json)
 target_compile_options(op_probe PRIVATE -O0)
+
+add_executable(image_probe e2e/image_probe.cpp)
+target_link_libraries(image_probe PRIVATE tandem tandem_private)
+target_compile_options(image_probe PRIVATE -O0)
 
 add_executable(overrun_probe e2e/overrun_probe.cpp)
 target_link_libraries(overrun_probe PRIVATE tandem tandem_private)

@@ -16,7 +16,7 @@ constexpr double kGraceSeconds = 4;
 
 void start_ranks(const Arguments& arguments, std::deque<ChildProcess>& ranks) {
   // Rank 0 inherits it, so no other program can take the port in between.
-  const FileDescriptor listener = listen_on("127.0.0.1", 0);
+  const FileDescriptor listener = listen_on("127.0.0.1", {0});
   std::random_device random;
   const std::string token =
       fmt::format("{:08x}{:08x}{:08x}{:08x}", random(), random(), random(), random());

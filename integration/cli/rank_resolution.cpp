@@ -1,7 +1,8 @@
 #include "integration/cli/rank_resolution.h"
 
-#include "integration/ranks/team.h"
 #include "runtime/cuda/gpu.h"
+#include "runtime/error.h"
+#include "runtime/threads.h"
 
 namespace tandem {
 namespace {

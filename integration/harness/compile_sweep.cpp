@@ -40,7 +40,10 @@ class Job {
  public:
   explicit Job(CompileCell& cell)
       : cell_(cell),
-        child_(command_for(cell), {.output = folder_ / "out", .errors = folder_ / "log"}) {}
+        child_(command_for(cell), {.output = folder_ / "out",
+                                   .errors = folder_ / "log",
+                                   // OpenMP would bind every job to the same first place.
+                                   .variables = {"OMP_PROC_BIND=false"}}) {}
 
   const CompileCell& cell() const { return cell_; }
 

@@ -10,7 +10,16 @@
 namespace tandem {
 
 struct Message {
-  enum class Kind : uint8_t { kHello, kWelcome, kRefusal, kShare, kBeat, kFailure, kBye };
+  enum class Kind : uint8_t {
+    kHello,
+    kWelcome,
+    kRefusal,
+    kShare,
+    kBeat,
+    kFailure,
+    kBye,
+    kGreeting
+  };
   Kind kind;
   std::string body;
 };

@@ -5,6 +5,7 @@
 #include <functional>
 #include <optional>
 #include <string>
+#include <vector>
 
 namespace tandem {
 
@@ -27,7 +28,10 @@ struct Placement {
   int local_rank = 0;
   // Where rank 0 listens.
   std::string server;
-  int port = 0;
+  // Whether a launcher gave that name for ranks on several machines.
+  bool spans_machines = false;
+  // Rank 0 takes the first that is free.
+  std::vector<int> ports;
   // A socket that listens there already, or -1.
   int listener = -1;
   // Ranks join only a job with the same token.
@@ -41,7 +45,8 @@ struct Placement {
 using Environment = std::function<const char*(const char*)>;
 
 // Empty unless this process is one of several ranks. Throws InputError for flags that do not fit
-// each other or the launcher.
+// each other or the launcher. Under MPICH's mpiexec on several machines, it waits for the other
+// ranks.
 std::optional<Placement> find_placement(const RankFlags& flags, const Environment& environment);
 
 // The first host of a Slurm list such as "gpu[03-05,09],cpu1".

@@ -2,6 +2,7 @@
 
 #include <fmt/ranges.h>
 #include <sys/socket.h>
+#include <zlib.h>
 
 #include <charconv>
 #include <deque>
@@ -19,12 +20,24 @@ constexpr double kPollSeconds = 0.05;
 // Beyond the ranks that are missing. The oldest makes room, and a real rank then calls again.
 constexpr size_t kMostStrangers = 64;
 
+constexpr double kSecondsToGreet = 1;
+
+// Where rank 0 has a choice of ports, it speaks first. A rank thus passes over those of other jobs
+// and other programs, and sends them nothing.
+bool needs_greeting(const Placement& placement) { return placement.ports.size() > 1; }
+
+std::string greeting_of(const Placement& placement) {
+  const std::string& token = placement.token;
+  return std::to_string(crc32_z(0, reinterpret_cast<const Bytef*>(token.data()), token.size()));
+}
+
 class Reception {
  public:
   explicit Reception(const Placement& placement)
       : placement_(placement),
-        listener_(placement.listener >= 0 ? FileDescriptor(placement.listener)
-                                          : listen_on(placement.server, placement.port)) {}
+        listener_(placement.listener >= 0
+                      ? FileDescriptor(placement.listener)
+                      : listen_on(placement.server, placement.ports, placement.spans_machines)) {}
 
   std::map<int, Link> run() && {
     for (const Stopwatch clock; joined_.size() + 1 < placement_.ranks;) {
@@ -38,7 +51,8 @@ class Reception {
         return const_cast<Link&>(entry.second).receive() || !entry.second.is_open();
       });
       if (FileDescriptor caller(accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC)); caller) {
-        strangers_.emplace_back(std::move(caller));
+        Link& link = strangers_.emplace_back(std::move(caller));
+        if (needs_greeting(placement_)) link.send(kGreeting, greeting_of(placement_));
       }
       if (strangers_.size() > kMostStrangers + placement_.ranks - joined_.size())
         strangers_.pop_front();
@@ -101,6 +115,23 @@ class Reception {
   std::string last_objection_;
 };
 
+// Closed if rank 0 is not there yet.
+Link find_rank_0(const Placement& placement, std::string& why_not) {
+  for (const int port : placement.ports) {
+    Link link(try_to_connect(placement.server, port, why_not));
+    if (!needs_greeting(placement)) return link;
+    for (const Stopwatch clock; link.is_open() && clock.seconds() < kSecondsToGreet;) {
+      throw_if_interrupted();
+      wait_for_input({link.descriptor()}, kPollSeconds);
+      const std::optional<Message> greeting = link.receive();
+      if (!greeting) continue;
+      if (greeting->kind == kGreeting && greeting->body == greeting_of(placement)) return link;
+      break;
+    }
+  }
+  return Link(FileDescriptor());
+}
+
 Link call_rank_0(const Placement& placement) {
   Link link{FileDescriptor()};
   std::string why_not;
@@ -108,7 +139,7 @@ Link call_rank_0(const Placement& placement) {
   for (Stopwatch clock; clock.seconds() < placement.timeout_seconds + (link.is_open() ? 1 : 0);) {
     throw_if_interrupted();
     if (!link.is_open()) {
-      link = Link(try_to_connect(placement.server, placement.port, why_not));
+      link = find_rank_0(placement, why_not);
       link.send(kHello, pack_texts({placement.token, std::to_string(placement.ranks),
                                     std::to_string(placement.rank)}));
       if (link.is_open()) why_not = "it answered, but not all the ranks came";
@@ -123,7 +154,8 @@ Link call_rank_0(const Placement& placement) {
     link = Link(FileDescriptor());
   }
   fail<Error>("rank {} could not join rank 0 on {} port {} within {:g} s (--timeout): {}",
-              placement.rank, placement.server, placement.port, placement.timeout_seconds, why_not);
+              placement.rank, placement.server, fmt::join(placement.ports, ", "),
+              placement.timeout_seconds, why_not);
 }
 
 }  // namespace

@@ -1,5 +1,6 @@
 #include "integration/ranks/sockets.h"
 
+#include <fmt/ranges.h>
 #include <netdb.h>
 #include <netinet/in.h>
 #include <sys/socket.h>
@@ -32,25 +33,65 @@ FileDescriptor socket_for(const addrinfo& address, int flags) {
   return made;
 }
 
-}  // namespace
+// Empty on failure, with the cause in `errno`.
+FileDescriptor listen_at(const addrinfo& address) {
+  FileDescriptor listener = socket_for(address, SOCK_NONBLOCK);
+  const bool listens = bind(listener.get(), address.ai_addr, address.ai_addrlen) == 0 &&
+                       listen(listener.get(), SOMAXCONN) == 0;
+  return listens ? std::move(listener) : FileDescriptor();
+}
 
-FileDescriptor listen_on(const std::string& server, int port) {
-  std::string why_not;
+std::string numeric_host(const addrinfo& address) {
+  std::array<char, NI_MAXHOST> host{};
+  getnameinfo(address.ai_addr, address.ai_addrlen, host.data(), host.size(), nullptr, 0,
+              NI_NUMERICHOST);
+  return host.data();
+}
+
+// Debian gives a machine's own name the address 127.0.1.1, which other machines know better.
+bool is_loopback_only_here(const std::string& server, const addrinfo& address) {
+  const std::string host = numeric_host(address);
+  return (host.starts_with("127.") || host == "::1") && server != host && server != "localhost";
+}
+
+FileDescriptor listen_everywhere(int port) {
+  std::string ignored;
+  // The first takes IPv4 too, where the machine has IPv6.
+  FileDescriptor listener = listen_at(*resolve("::", port, ignored));
+  if (listener || errno == EADDRINUSE) return listener;
+  return listen_at(*resolve("0.0.0.0", port, ignored));
+}
+
+FileDescriptor try_to_listen(const std::string& server, int port, bool spans_machines,
+                             std::string& why_not) {
   const Addresses addresses = resolve(server, port, why_not);
   for (const addrinfo* address = addresses.get(); address != nullptr; address = address->ai_next) {
-    FileDescriptor listener = socket_for(*address, SOCK_NONBLOCK);
-    if (bind(listener.get(), address->ai_addr, address->ai_addrlen) == 0 &&
-        listen(listener.get(), SOMAXCONN) == 0) {
-      return listener;
-    }
-    why_not = std::strerror(errno);
+    if (spans_machines && is_loopback_only_here(server, *address)) continue;
+    if (FileDescriptor listener = listen_at(*address)) return listener;
+    const int error = errno;
+    why_not = std::strerror(error);
     // On another of the name's addresses, the ranks might reach whoever holds this one.
-    if (errno == EADDRINUSE) break;
+    if (error == EADDRINUSE) return FileDescriptor();
+  }
+  if (!spans_machines) return FileDescriptor();
+  FileDescriptor listener = listen_everywhere(port);
+  if (!listener) why_not = std::strerror(errno);
+  return listener;
+}
+
+}  // namespace
+
+FileDescriptor listen_on(const std::string& server, const std::vector<int>& ports,
+                         bool spans_machines) {
+  std::string why_not;
+  for (const int port : ports) {
+    if (FileDescriptor listener = try_to_listen(server, port, spans_machines, why_not))
+      return listener;
   }
   fail(
       "rank 0 cannot listen on {} port {}: {}. Give it an address of its own machine with "
       "--server, and a free --port",
-      server, port, why_not);
+      server, fmt::join(ports, ", "), why_not);
 }
 
 int port_of(const FileDescriptor& socket) {

@@ -1,14 +1,15 @@
 #include "integration/ranks/team.h"
 
 #include <fmt/ranges.h>
-#include <sched.h>
 
 #include <algorithm>
 #include <fstream>
 
 #include "integration/ranks/job.h"
+#include "runtime/affinity.h"
 #include "runtime/error.h"
 #include "runtime/host.h"
+#include "runtime/threads.h"
 
 namespace tandem {
 namespace {
@@ -31,8 +32,7 @@ std::string namespaces() {
 }
 
 std::string allowed_cores() {
-  cpu_set_t allowed{};
-  sched_getaffinity(0, sizeof allowed, &allowed);
+  const cpu_set_t allowed = process_cpus();
   return {reinterpret_cast<const char*>(&allowed), sizeof allowed};
 }
 
@@ -51,8 +51,6 @@ Team::Texts unpack_map(std::string_view packed) {
 
 }  // namespace
 
-void share_threads(int ranks) { set_cpu_threads(std::max(cpu_threads() / ranks, 1)); }
-
 Team::Team(const std::optional<Placement>& placement) {
   int sharing_cores = 1;
   if (placement) {
@@ -65,8 +63,12 @@ Team::Team(const std::optional<Placement>& placement) {
     neighbours_ = count_alike(machine_id());
     are_local_ = count_alike(machine_id() + namespaces()) == size_;
     // A launcher may have bound each rank to cores of its own.
-    sharing_cores = count_alike(machine_id() + allowed_cores());
+    const std::vector<std::string> cores = exchange(machine_id() + allowed_cores());
+    sharing_cores = static_cast<int>(std::ranges::count(cores, cores[rank_]));
     share_threads(sharing_cores);
+    take_share_of_places(
+        static_cast<int>(std::count(cores.begin(), cores.begin() + rank_, cores[rank_])),
+        sharing_cores);
   }
   is_oversubscribed_ = sharing_cores * cpu_threads() > cpu_quota();
 }

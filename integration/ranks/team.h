@@ -57,7 +57,4 @@ class Team {
   bool is_oversubscribed_ = false;
 };
 
-// Splits `cpu_threads()` among this many ranks.
-void share_threads(int ranks);
-
 }  // namespace tandem

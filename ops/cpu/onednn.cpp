@@ -50,7 +50,7 @@ struct Plan {
 class PrimitiveKernel final : public Kernel {
  public:
   PrimitiveKernel(const Plan& plan, int threads) : threads_(threads), stream_(engine()) {
-    set_openmp_threads(threads);
+    const FixedTeamSize size(threads);
     Step main = step(plan.primitive, plan.scratch_offset);
     std::vector<Step> afterwards;
     for (const auto& [binding, wanted, reorder, offset] : plan.operands) {
@@ -74,21 +74,16 @@ class PrimitiveKernel final : public Kernel {
   }
 
   void run(const KernelArgs& args) override {
-    set_openmp_threads(threads_);
     for (const auto& [binding, data] : bound_) {
       data.set_data_handle(binding.is_output ? args.outputs[binding.operand]
                                              : const_cast<void*>(args.inputs[binding.operand]));
     }
     for (const auto& [offset, data] : in_workspace_) data.set_data_handle(args.workspace + offset);
-    // The C++ call would allocate a vector for the arguments.
-    for (const auto& [primitive, arguments, is_reorder] : steps_) {
+    for (const Step& step : steps_) {
       const Stopwatch clock;
-      dnnl::error::wrap_c_api(
-          dnnl_primitive_execute(primitive.get(), stream_.get(), static_cast<int>(arguments.size()),
-                                 arguments.data()),
-          "a oneDNN kernel failed");
+      run_with_team_size(threads_, [this, &step] { execute(step); });
       Observer* observer = current_observer();
-      if (is_reorder && observer != nullptr) observer->copied_layout(clock.seconds());
+      if (step.is_reorder && observer != nullptr) observer->copied_layout(clock.seconds());
     }
   }
 
@@ -98,6 +93,14 @@ class PrimitiveKernel final : public Kernel {
     std::vector<dnnl_exec_arg_t> arguments;
     bool is_reorder = true;
   };
+
+  // The C++ call would allocate a vector for the arguments.
+  void execute(const Step& step) const {
+    dnnl::error::wrap_c_api(
+        dnnl_primitive_execute(step.primitive.get(), stream_.get(),
+                               static_cast<int>(step.arguments.size()), step.arguments.data()),
+        "a oneDNN kernel failed");
+  }
 
   Step step(const dnnl::primitive_desc_base& desc, int64_t scratch_offset) {
     Step result{dnnl::primitive(desc.get())};
@@ -184,7 +187,7 @@ KernelFamily family(std::string name, std::function<bool(const Op&)> serves,
   return {std::move(name), DeviceKind::kCpu, std::move(serves),
           [list = std::move(list)](const Problem& problem, const Offer& offer) {
             if (problem.inputs[0].dtype() == DType::kF16) return;
-            set_openmp_threads(problem.threads);
+            const FixedTeamSize size(problem.threads);
             list(problem, offer);
           },
           "oneDNN " + onednn_version()};

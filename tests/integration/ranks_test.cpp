@@ -1,8 +1,12 @@
 #include <rapidcheck.h>
 #include <sys/socket.h>
 
+#include <future>
+
 #include "integration/ranks/link.h"
 #include "integration/ranks/placement.h"
+#include "integration/ranks/rendezvous.h"
+#include "integration/ranks/sockets.h"
 #include "integration/ranks/stall_watch.h"
 #include "tests/support/errors.h"
 
@@ -34,7 +38,7 @@ TEST(Placement, ReadsEachLaunchersVariables) {
                  {"SLURM_STEP_TASKS_PER_NODE", "2(x2)"},
                  {"SLURM_STEP_NODELIST", "gpu[03-04]"}};
   EXPECT_EQ(where(torchrun), "(5, 8, 1)head");
-  EXPECT_EQ(place(torchrun)->port, 29501);
+  EXPECT_THAT(place(torchrun)->ports, testing::Not(testing::Contains(29501)));
   EXPECT_EQ(where(srun), "(2, 4, 0)gpu03");
   EXPECT_EQ(where({{"OMPI_COMM_WORLD_RANK", "1"},
                    {"OMPI_COMM_WORLD_SIZE", "2"},
@@ -43,6 +47,59 @@ TEST(Placement, ReadsEachLaunchersVariables) {
   EXPECT_EQ(where({{"PMI_RANK", "1"}, {"PMI_SIZE", "2"}}, {.server = "head"}), "(1, 2, 1)head");
   srun.insert(torchrun.begin(), torchrun.end());
   EXPECT_EQ(where(srun), "(5, 8, 1)head");
+}
+
+TEST(Placement, TellsSlurmsPmiFromThatOfMpiexec) {
+  Variables srun{{"PMI_RANK", "3"},
+                 {"PMI_SIZE", "4"},
+                 {"PMI_JOBID", "7.0"},
+                 {"SLURM_JOB_ID", "7"},
+                 {"SLURM_STEP_ID", "0"},
+                 {"SLURM_PROCID", "3"},
+                 {"SLURM_STEP_NUM_TASKS", "4"},
+                 {"SLURM_LOCALID", "1"},
+                 {"SLURM_STEP_TASKS_PER_NODE", "2(x2)"},
+                 {"SLURM_STEP_NODELIST", "gpu[03-04]"}};
+  EXPECT_EQ(where(srun), "(3, 4, 1)gpu03");
+  const Placement first = place(srun).value();
+  srun["SLURM_STEP_ID"] = "1";
+  EXPECT_NE(place(srun)->token, first.token);
+  EXPECT_NE(place(srun)->ports, first.ports);
+  srun.insert({{"MPI_LOCALNRANKS", "4"}, {"MPI_LOCALRANKID", "3"}});
+  EXPECT_EQ(where(srun), "(3, 4, 3)127.0.0.1");
+}
+
+Placement rank_of(const std::string& job, int rank, const std::vector<int>& ports) {
+  return {.rank = rank,
+          .ranks = 2,
+          .server = "127.0.0.1",
+          .ports = ports,
+          .token = job,
+          .timeout_seconds = 30};
+}
+
+TEST(Rendezvous, PassesOverThePortsOfOtherJobsAndPrograms) {
+  std::array<FileDescriptor, 3> held;
+  std::vector<int> ports;
+  for (FileDescriptor& socket : held)
+    ports.push_back(port_of(socket = listen_on("127.0.0.1", {0})));
+  held[1] = FileDescriptor();
+  held[2] = FileDescriptor();
+  const auto meet = [&](const std::string& job, int rank) {
+    return std::async(std::launch::async, meet_other_ranks, rank_of(job, rank, ports));
+  };
+  std::array hosts{meet("a", 0), meet("b", 0)};
+  std::array callers{meet("b", 1), meet("a", 1)};
+  for (const int job : {0, 1}) {
+    std::map<int, Link> host = hosts.at(job).get();
+    std::map<int, Link> caller = callers.at(1 - job).get();
+    host.at(1).send(Message::Kind::kShare, std::to_string(job));
+    wait_for_input({caller.at(0).descriptor()}, 10);
+    EXPECT_EQ(caller.at(0).receive().value().body, std::to_string(job));
+  }
+  const FileDescriptor visit(accept(held[0].get(), nullptr, nullptr));
+  char sent = 0;
+  EXPECT_EQ(read(visit.get(), &sent, 1), 0);
 }
 
 TEST(Placement, ABatchScriptOrOneTaskIsNoJob) {
@@ -55,6 +112,7 @@ TEST(Placement, NamesWhatDoesNotFit) {
   EXPECT_THAT([&] { place(mpirun); }, FailsWith("--server"));
   EXPECT_THAT([&] { place(mpirun, {.count = 2}); }, FailsWith("-n says 2", "started 4"));
   EXPECT_THAT([&] { place({{"RANK", "x"}, {"WORLD_SIZE", "2"}}); }, FailsWith("RANK"));
+  EXPECT_THAT([&] { place({{"PMI_PORT", "head:1"}, {"PMI_ID", "0"}}); }, FailsWith("-pmi-port"));
   EXPECT_THAT([&] { place({}, {.count = 2, .rank = 1}); }, FailsWith("--server and --port"));
 }
 

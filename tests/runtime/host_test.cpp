@@ -61,6 +61,19 @@ TEST_F(MockHost, CountsCachedFilesAsAvailableInVersion2) {
   EXPECT_EQ(memory(), 200);
 }
 
+TEST_F(MockHost, TakesTheThrottlingLimitOfAGroupOrOfItsAncestors) {
+  root.write("proc/self/cgroup", "0::/slice/job\n");
+  set("slice/job/memory.max", "5000");
+  set("slice/job/memory.high", "max");
+  set("slice/job/memory.current", "700");
+  EXPECT_EQ(memory(), 4300);
+  set("slice/job/memory.high", "3000");
+  EXPECT_EQ(memory(), 2300);
+  set("slice/memory.high", "2000");
+  set("slice/memory.current", "1500");
+  EXPECT_EQ(memory(), 500);
+}
+
 TEST_F(MockHost, CountsCachedFilesAsAvailableInVersion1) {
   root.write("proc/self/cgroup", "3:memory:/job\n");
   set("memory/job/memory.limit_in_bytes", "9223372036854771712");

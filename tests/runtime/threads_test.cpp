@@ -1,5 +1,7 @@
 #include "runtime/threads.h"
 
+#include <omp.h>
+
 #include <atomic>
 #include <vector>
 
@@ -39,6 +41,32 @@ TEST(ParallelFor, MayBeNested) {
   std::atomic<int> runs = 0;
   parallel_for(2, 4, [&](int64_t, int) { parallel_for(2, 5, [&](int64_t, int) { ++runs; }); });
   EXPECT_EQ(runs, 20);
+}
+
+int size_of_team_for(int threads) {
+  std::atomic<int> members = 0;
+  run_with_team_size(threads, [&] {
+#pragma omp parallel
+    ++members;
+  });
+  return members;
+}
+
+TEST(RunWithTeamSize, OverridesDynamicTeamsAndLeavesTheCallersSettings) {
+  const FixedTeamSize restored(3);
+  omp_set_dynamic(1);
+  const int more_than_cores = omp_get_num_procs() + 2;
+  EXPECT_EQ(size_of_team_for(more_than_cores), more_than_cores);
+  EXPECT_EQ(omp_get_dynamic(), 1);
+  EXPECT_EQ(omp_get_max_threads(), 3);
+}
+
+TEST(RunWithTeamSize, GivesAWholeTeamInsideAParallelRegion) {
+#pragma omp parallel num_threads(2)
+  {
+    EXPECT_EQ(cpu_threads(), 1);
+    EXPECT_EQ(size_of_team_for(3), 3);
+  }
 }
 
 TEST(CpuThreads, KeepsItsCountWhenGivenABadOne) {
