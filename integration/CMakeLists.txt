@@ -31,5 +31,6 @@ target_link_libraries(tandem_cli PRIVATE tandem tandem_private CLI11::CLI11 indi
                                          nlohmann_json::nlohmann_json)
 # These run once, and optimising their vendor headers would only slow the build.
 set_source_files_properties(${cli_sources} harness/sweep_folder.cpp harness/sweep_views.cpp
-  harness/compile_log.cpp training/checkpoint.cpp training/report.cpp PROPERTIES COMPILE_OPTIONS -O0)
+  harness/compile_log.cpp training/checkpoint.cpp training/class_names.cpp
+  training/report.cpp PROPERTIES COMPILE_OPTIONS -O0)
 install(TARGETS tandem_cli)

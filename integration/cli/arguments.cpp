@@ -113,6 +113,20 @@ void add_flags(CLI::App& app, Command command, Arguments& arguments, ModeFlags& 
   add_file_flags({app, "FILES"}, options);
 }
 
+// A command that only times weights which it does not learn takes any, and gives no accuracy for
+// random ones.
+void note_answers(Arguments& arguments) {
+  TrainOptions& options = arguments.options;
+  if (arguments.command == Command::kRun || arguments.command == Command::kCompile)
+    options.gives_answers = !arguments.output.empty();
+  if (arguments.command != Command::kTrain || options.learns()) return;
+  const bool has_data = !options.data.empty();
+  const bool is_for_score = options.only_inference && has_data;
+  if (!is_for_score && options.starts_from_random_weights()) options.accuracy = false;
+  const bool scores = is_for_score || (has_data && options.validate && options.counts_epochs());
+  options.gives_answers = !options.save_logits.empty() || (scores && options.accuracy);
+}
+
 struct CommandInfo {
   Command command;
   const char* name;
@@ -206,6 +220,7 @@ std::optional<Arguments> parse_arguments(std::vector<std::string> command_line) 
   if (arguments.command == Command::kCompile && !mode.names_level()) mode.fuses = true;
   arguments.options.compile = resolve_mode(mode, arguments.options.compile);
   if (!runs_model(arguments.command)) return arguments;
+  note_answers(arguments);
   if (arguments.command == Command::kMassif && mode.device == "auto") mode.device = "cpu";
   if (mode.device.starts_with("cuda:sm_") && runs_kernels(arguments.command)) {
     fail("--device: {} is a target for `tandem compile` and `tandem plan`, and runs nothing",

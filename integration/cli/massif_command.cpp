@@ -54,6 +54,7 @@ std::vector<std::string> command_for(const Arguments& arguments, const fs::path&
                                  "train"};
   words.insert(words.end(), arguments.workload_flags.begin(), arguments.workload_flags.end());
   words.insert(words.end(), arguments.length_flags.begin(), arguments.length_flags.end());
+  words.emplace_back("--no-metrics");
   words.insert(words.end(), {"--json", "--device=cpu", "--dump-prof=" + profile.string()});
   // Valgrind is too slow for a run that the clock ends.
   const TrainOptions& options = arguments.options;

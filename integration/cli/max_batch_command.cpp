@@ -116,6 +116,7 @@ class BatchFinder {
   bool fits_in_a_run(int64_t batch) {
     std::vector<std::string> words{kThisProgram, "train", "--json"};
     words.insert(words.end(), arguments_.workload_flags.begin(), arguments_.workload_flags.end());
+    words.emplace_back("--no-metrics");
     words.insert(words.end(), {fmt::format("--batch-size={}", batch), "--scale-batch-size=no"});
     const std::vector<std::string> briefly{"--warm-up-iter=1", "--run-iter=1"};
     const std::vector<std::string>& length =

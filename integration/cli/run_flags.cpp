@@ -30,6 +30,8 @@ void add_data_flags(const FlagGroup& flags, TrainOptions& options) {
              &options.data);
   flags.integer("-j,--workers", "Threads that load data; 0 is automatic (0)",
                 &options.loader_threads, 0, kMaxThreads);
+  flags.boolean("--shuffle", "Train on the samples in a new order each epoch (yes)",
+                &options.shuffle);
   flags.boolean("--augment", "Crop and flip training images at random (yes)", &options.augment);
   flags.integer("--seed", "For the weights, the order of the data and the augmentation (0)",
                 &options.seed, 0, std::numeric_limits<int64_t>::max());
@@ -175,6 +177,8 @@ void add_file_flags(const FlagGroup& flags, TrainOptions& options) {
   flags.path("--save", "Write the weights as safetensors", &options.save);
   flags.path("--checkpoint", "Write all that --resume needs, each epoch and on Ctrl-C",
              &options.checkpoint);
+  flags.boolean("--overwrite", "Let --checkpoint replace one that is not being resumed (no)",
+                &options.overwrite);
   flags.path("--resume", "Continue from this checkpoint", &options.resume);
   flags.path("--report", "Write the JSON report", &options.report);
   flags.path("--save-logits", "Write the logits and labels of the last validation or inference",

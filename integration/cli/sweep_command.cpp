@@ -33,6 +33,8 @@ Sweep plan_sweep(const Arguments& arguments) {
     fail("-w {} leaves none of {} epochs to time: give more with -e", sweep.warm_up_epochs,
          options.epochs.value_or(1));
   }
+  if (options.only_inference && !options.data.empty() && options.starts_from_random_weights())
+    sweep.flags.emplace_back("--no-metrics");
   TrainOptions first = options;
   if (!options.timed_steps && !options.epochs) {
     sweep.length_flags.emplace_back("--epochs=1");

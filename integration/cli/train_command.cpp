@@ -109,7 +109,10 @@ void print_summary(std::FILE* stream, const TrainOptions& options, const RunResu
   }
   if (!options.data.empty()) {
     print("Data",
-          fmt::format("{:.2f} s of waiting in the timed steps; unreadable images skipped: {}",
+          fmt::format("{}{:.2f} s of waiting in the timed steps; unreadable images skipped: {}",
+                      result.scored_split.empty()
+                          ? ""
+                          : fmt::format("scored the {} split; ", result.scored_split),
                       wait_seconds(result.steps), result.skipped_images));
   }
   if (result.loss_scaling) {
@@ -136,10 +139,10 @@ void print_summary(std::FILE* stream, const TrainOptions& options, const RunResu
   }
 }
 
-std::string describe_checkpoint(const TrainOptions& options, const RunResult& result) {
-  if (!result.checkpoint_step) return "no checkpoint was written";
-  return fmt::format("--resume {} continues from step {}", options.checkpoint.string(),
-                     *result.checkpoint_step);
+std::string describe_checkpoint(const RunResult& result) {
+  if (!result.checkpoint) return "no checkpoint was written";
+  return fmt::format("--resume {} continues from step {}", result.checkpoint->path.string(),
+                     result.checkpoint->step);
 }
 
 // Ranks that were given one command line must not all write its files.
@@ -189,12 +192,15 @@ ExitCode run_train(const Arguments& arguments) {
 
   if (result.outcome == Outcome::kDiverged) {
     fail<Error>(
-        "the loss of step {} is not finite, so the run stopped and saved no weights ({}). "
+        "{} step {} is not finite, so the run stopped and saved no weights ({}). "
         "Lower --lr, and check the data for NaNs",
-        result.progress.step, describe_checkpoint(options, result));
+        result.diverged_tensor.empty()
+            ? "the loss of"
+            : fmt::format("the tensor {:?} after", result.diverged_tensor),
+        result.progress.step, describe_checkpoint(result));
   }
   if (result.outcome == Outcome::kFinished) return ExitCode::kDone;
-  print_line(stderr, "interrupted: " + describe_checkpoint(options, result));
+  print_line(stderr, "interrupted: " + describe_checkpoint(result));
   return ExitCode::kInterrupted;
 }
 

@@ -1,4 +1,7 @@
 // CIFAR's binary files: records of label bytes, then red, green and blue planes of 32x32.
+#include <fmt/ranges.h>
+
+#include <algorithm>
 #include <vector>
 
 #include "integration/data/formats.h"
@@ -21,9 +24,11 @@ struct Variant {
   int64_t label_bytes;
   std::string_view train_prefix;
   std::string_view test_prefix;
+  // They count from 1. 0 if the one file has no number.
+  int64_t train_files;
 };
-constexpr Variant kCifar10{"CIFAR-10", 10, 1, "data_batch_", "test_batch"};
-constexpr Variant kCifar100{"CIFAR-100", 100, 2, "train", "test"};
+constexpr Variant kCifar10{"CIFAR-10", 10, 1, "data_batch_", "test_batch", 5};
+constexpr Variant kCifar100{"CIFAR-100", 100, 2, "train", "test", 0};
 
 // The files named as the prefix, any digits, and ".bin".
 std::vector<fs::path> files_named(const Listing& folder, std::string_view prefix) {
@@ -41,6 +46,24 @@ std::vector<fs::path> files_named(const Listing& folder, std::string_view prefix
 bool holds(const Listing& folder, const Variant& variant) {
   return !files_named(folder, variant.train_prefix).empty() ||
          !files_named(folder, variant.test_prefix).empty();
+}
+
+void require_every_file(const Listing& folder, const Variant& variant) {
+  std::vector<std::string> missing;
+  const auto require = [&](const std::string& name) {
+    if (std::ranges::count(folder.files, name, lower_case) == 0) missing.push_back(name);
+  };
+  const int64_t found = std::ssize(files_named(folder, variant.train_prefix));
+  if (variant.train_files == 0 && found == 0)
+    missing.push_back(fmt::format("{}.bin", variant.train_prefix));
+  for (int64_t number = 1;
+       variant.train_files > 0 && number <= std::max(found, variant.train_files); ++number)
+    require(fmt::format("{}{}.bin", variant.train_prefix, number));
+  if (files_named(folder, variant.test_prefix).empty())
+    missing.push_back(fmt::format("{}.bin", variant.test_prefix));
+  if (missing.empty()) return;
+  fail("{} holds only a part of {}: it lacks {}. Unpack the whole archive", folder.path.string(),
+       variant.name, fmt::join(missing, ", "));
 }
 
 void append_record(std::string_view record, const Variant& variant, StoredImages& images) {
@@ -91,15 +114,13 @@ Dataset open_cifar(const Listing& folder, const DataRequest& request) {
     fail("{} holds both CIFAR-10 and CIFAR-100. Give each its own folder", folder.path.string());
   }
   const Variant& variant = holds(folder, kCifar10) ? kCifar10 : kCifar100;
-  const std::vector<fs::path> train = files_named(folder, variant.train_prefix);
-  const std::vector<fs::path> test = files_named(folder, variant.test_prefix);
-  if (train.empty()) {
-    fail("{} holds the test file of {}, but no {}*.bin to train on", folder.path.string(),
-         variant.name, variant.train_prefix);
-  }
-  return make_stored_dataset(
-      variant.name, variant.classes, read_records(train, variant),
-      test.empty() ? std::nullopt : std::optional(read_records(test, variant)), request);
+  require_every_file(folder, variant);
+  StoredImages train = read_records(files_named(folder, variant.train_prefix), variant);
+  StoredImages test = read_records(files_named(folder, variant.test_prefix), variant);
+  Dataset data = make_stored_dataset(variant.name, variant.classes, std::move(train),
+                                     std::move(test), request);
+  data.validates_on_test = true;
+  return data;
 }
 
 }  // namespace tandem

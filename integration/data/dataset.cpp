@@ -54,6 +54,13 @@ Dataset open_folder(const Listing& folder, const DataRequest& request, int wrapp
 
 }  // namespace
 
+DataFingerprint Dataset::fingerprint() const {
+  DataFingerprint fingerprint;
+  train->add_to(fingerprint);
+  if (validation) validation->add_to(fingerprint);
+  return fingerprint;
+}
+
 void Dataset::require_classes(int64_t count) const {
   for (const Split* split : {train.get(), validation.get()}) {
     for (int64_t index = 0; split != nullptr && index < split->size(); ++index) {
@@ -90,7 +97,7 @@ Dataset open_dataset(const fs::path& path, const DataRequest& request) {
     require_model_of_images(path, request);
     return open_folder(Listing(path), request, 0);
   }
-  if (is_tensor_file(path) || has_safetensors_mark(MappedFile(path).bytes()))
+  if (is_tensor_file(path) || !safetensors_header(MappedFile(path).bytes()).empty())
     return open_tensor_file(path, request);
   fail(
       "{} is neither a folder nor a .safetensors file. For images, CIFAR or IDX files, unpack any "

@@ -8,9 +8,18 @@
 #include <string>
 
 #include "integration/data/fields.h"
+#include "integration/formats/fingerprint.h"
 #include "runtime/random.h"
 
 namespace tandem {
+
+// Differs for other data.
+struct DataFingerprint {
+  // Stays the same when the data is moved or copied.
+  Fingerprint contents;
+  // Of the files that are too many to read, whose `contents` has only their names and sizes.
+  std::optional<Fingerprint> file_times;
+};
 
 // The training or the validation samples. Many threads may use it at once.
 class Split {
@@ -22,7 +31,9 @@ class Split {
   virtual int64_t label(int64_t index) const = 0;
   // Names the file that holds a sample's label, and the place within it.
   virtual std::string label_source(int64_t index) const = 0;
-  virtual bool may_shuffle() const { return true; }
+  // The folder, or the first file.
+  virtual std::filesystem::path source() const = 0;
+  virtual void add_to(DataFingerprint& fingerprint) const = 0;
   // Throws InputError if the samples cannot be given in these shapes.
   virtual void require_shapes(const Fields& /*inputs*/) const {}
   // Writes a sample's row of each input, augmented unless `random` is null. Throws UnreadableImage.
@@ -38,7 +49,7 @@ struct WantedInput {
   int64_t index_limit = 0;
 };
 
-// What is known of the model before the data has had its say in the shapes.
+// What is known of the run before the data has had its say in the shapes.
 struct DataRequest {
   std::vector<WantedInput> inputs{{}};
   // False leaves only safetensors files.
@@ -47,12 +58,19 @@ struct DataRequest {
   int64_t channels = 3;
   // Whether the model's own input is [N, H, W, C], which a safetensors file may then hold too.
   bool has_channels_last = false;
+  // The classes that the weights know. Image folders take their numbers if all are among them.
+  std::vector<std::string> class_names;
+  bool trains = true;
+  // For a run that began in a checkpoint of version 1.
+  bool mirrors_idx = false;
 };
 
 struct Dataset {
   // Such as "image folders", "CIFAR-10", "IDX" or "safetensors".
   std::string format;
   int64_t classes = 0;
+  // By their numbers. Only image folders have them.
+  std::vector<std::string> class_names;
   // A safetensors file does not list its classes: `classes` is then its largest label plus one,
   // and a model or weights with more classes suit it too.
   bool may_have_more_classes = false;
@@ -60,11 +78,14 @@ struct Dataset {
   // image folders, whose images differ in size.
   std::vector<Shape> shapes;
   std::shared_ptr<const Split> train;
-  // Null if the data has none.
+  // The validation split, else the test split. Null if the data has neither.
   std::shared_ptr<const Split> validation;
-  // Differs for other data, and stays the same when the data is moved or copied.
-  std::string fingerprint;
+  bool validates_on_test = false;
+  // Why a test folder cannot stand in for validation, if that is so.
+  std::string test_problem;
 
+  // Reads all the data, except for large image folders.
+  DataFingerprint fingerprint() const;
   // Throws InputError, naming its file, for the first label outside [0, count).
   void require_classes(int64_t count) const;
 };

@@ -101,19 +101,21 @@ bool is_idx_name(const std::string& plain) {
          plain.ends_with("-idx3");
 }
 
-enum class Part : uint8_t { kTraining, kValidation };
+enum class Part : uint8_t { kTraining, kValidation, kTest };
+
+Part part_named(const std::string& name) {
+  const auto mentions = [&](std::string_view word) { return name.find(word) != name.npos; };
+  if (mentions("train")) return Part::kTraining;
+  if (mentions("t10k") || mentions("test")) return Part::kTest;
+  return mentions("val") ? Part::kValidation : Part::kTraining;
+}
 
 // Empty if there is none. `content` is "image" or "label".
 fs::path find_file(const Listing& folder, Part part, std::string_view content) {
   std::string found;
   for (const std::string& file : folder.files) {
     const std::string name = plain_name(file);
-    const auto mentions = [&](std::string_view word) { return name.find(word) != name.npos; };
-    const bool is_validation =
-        !mentions("train") && (mentions("t10k") || mentions("test") || mentions("val"));
-    if (!is_idx_name(name) || !mentions(content) || is_validation != (part == Part::kValidation)) {
-      continue;
-    }
+    if (!is_idx_name(name) || name.find(content) == name.npos || part_named(name) != part) continue;
     if (!found.empty() && plain_name(found) != name) {
       fail("{} holds both {} and {}. Give each dataset its own folder", folder.path.string(), found,
            file);
@@ -165,14 +167,19 @@ Dataset open_idx(const Listing& folder, const DataRequest& request) {
         folder.path.string());
   }
   std::optional<StoredImages> validation = read_part(folder, Part::kValidation);
+  const bool lacks_validation = !validation;
+  if (lacks_validation) validation = read_part(folder, Part::kTest);
   if (validation && validation->size != train->size) {
     fail("{} holds training images of {}x{}, but test images of {}x{}", folder.path.string(),
          train->size.height, train->size.width, validation->size.height, validation->size.width);
   }
   const int largest_label = std::max<int>(std::ranges::max(train->labels),
                                           validation ? std::ranges::max(validation->labels) : 0);
-  return make_stored_dataset("IDX", largest_label + 1, std::move(*train), std::move(validation),
-                             request);
+  train->may_mirror = request.mirrors_idx;
+  Dataset data = make_stored_dataset("IDX", largest_label + 1, std::move(*train),
+                                     std::move(validation), request);
+  data.validates_on_test = lacks_validation && data.validation;
+  return data;
 }
 
 }  // namespace tandem

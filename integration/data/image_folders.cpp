@@ -1,18 +1,13 @@
 // A folder of images for each class, as ImageNet has.
 #include <algorithm>
-#include <set>
+#include <map>
 
-#include "integration/data/fingerprint.h"
+#include "integration/data/folder_split.h"
 #include "integration/data/formats.h"
-#include "integration/data/image_split.h"
-#include "integration/data/transforms.h"
 #include "runtime/error.h"
-#include "runtime/files.h"
 
 namespace tandem {
 namespace {
-
-namespace fs = std::filesystem;
 
 bool is_train_name(const std::string& folder) {
   const std::string name = lower_case(folder);
@@ -29,138 +24,38 @@ bool is_test_name(const std::string& folder) {
   return name == "test" || name == "testing";
 }
 
-// No bytes for a file that cannot be read.
-void with_bytes(const fs::path& file, const auto& use) {
-  try {
-    use(MappedFile(file).bytes());
-  } catch (const InputError&) {
-    use(std::string_view());
-  }
-}
-
-bool is_image(const fs::path& file) {
-  // Formats that cannot be decoded are here too, so that their files are reported, not lost.
-  static const std::set<std::string> extensions{".jpg",  ".jpeg", ".png",  ".bmp", ".gif", ".tif",
-                                                ".tiff", ".webp", ".heic", ".ppm", ".pgm", ".avif"};
-  bool result = extensions.contains(lower_case(file.extension()));
-  if (!result)
-    with_bytes(file, [&](std::string_view bytes) { result = has_image_signature(bytes); });
-  return result;
-}
-
 bool has_loose_images(const Listing& folder) {
-  return std::ranges::any_of(folder.files,
-                             [&](const std::string& file) { return is_image(folder.path / file); });
+  return std::ranges::any_of(
+      folder.files, [&](const std::string& file) { return is_image_file(folder.path / file); });
 }
 
-// The images in and below `root / top`, as paths from `root`, in torchvision's order.
-std::vector<std::string> images_under(const fs::path& root, const std::string& top) {
-  std::vector<std::string> images;
-  // Links may lead to a folder twice, or round in a circle.
-  std::set<fs::path> seen;
-  for (std::set<std::string> pending{top}; !pending.empty();) {
-    const std::string prefix = pending.extract(pending.begin()).value() + "/";
-    const Listing folder(root / prefix);
-    if (!seen.insert(fs::canonical(folder.path)).second) continue;
-    for (const std::string& file : folder.files) {
-      if (is_image(folder.path / file)) images.push_back(prefix + file);
-    }
-    for (const std::string& inner : folder.folders) pending.insert(prefix + inner);
-  }
-  return images;
+using ClassNumbers = std::map<std::string, int64_t>;
+
+ClassNumbers numbers_of(const std::vector<std::string>& names) {
+  ClassNumbers numbers;
+  for (int64_t number = 0; number < std::ssize(names); ++number)
+    numbers.emplace(names[number], number);
+  return numbers;
 }
 
-class FolderSplit : public ImageSplit {
- public:
-  FolderSplit(fs::path root, const DataRequest& request)
-      : root_(std::move(root)), is_grey_(request.channels == 1) {}
-
-  void add(std::vector<std::string> files, int64_t label) {
-    for (std::string& file : files) samples_.push_back({std::move(file), label});
-  }
-
-  int64_t size() const override { return std::ssize(samples_); }
-  int64_t label(int64_t index) const override { return samples_[index].label; }
-  std::string label_source(int64_t index) const override { return path_of(index); }
-
-  void load_image(int64_t index, ImageSize size, Random* random,
-                  std::span<float> out) const override {
-    Image image = decode(index);
-    if (is_grey_) make_grey(image);
-    if (random == nullptr) {
-      normalizer_.write(resize_and_centre_crop(image, size), Flip::kNo, out);
-      return;
-    }
-    const Region region = random_crop_region(image.size(), *random);
-    normalizer_.write(resize(image, region, size), random_flip(*random), out);
-  }
-
-  void add_to(Fingerprint& fingerprint) const {
-    for (const Sample& sample : samples_) fingerprint.add(sample.file);
-    for (int64_t index = 0; index < size(); index += Fingerprint::sampling_step(size())) {
-      with_bytes(path_of(index), [&](std::string_view bytes) { fingerprint.add(bytes); });
-    }
-  }
-
- private:
-  struct Sample {
-    std::string file;
-    int64_t label;
-  };
-
-  fs::path path_of(int64_t index) const { return root_ / samples_[index].file; }
-
-  Image decode(int64_t index) const {
-    const fs::path path = path_of(index);
-    try {
-      return decode_image(MappedFile(path).bytes());
-    } catch (const UnreadableImage& error) {
-      fail<UnreadableImage>("cannot read {}: {}", path.string(), error.what());
-    } catch (const InputError& error) {
-      throw UnreadableImage(error.what());
-    }
-  }
-
-  fs::path root_;
-  std::vector<Sample> samples_;
-  bool is_grey_;
-  Normalizer normalizer_ = is_grey_ ? Normalizer::grey_imagenet() : Normalizer::imagenet();
-};
-
-void require_class_folders(const Listing& folder) {
+std::shared_ptr<FolderSplit> read_split(const Listing& folder, const ClassNumbers& numbers,
+                                        const Listing& train, const DataRequest& request) {
   if (folder.folders.empty()) {
     fail("{} has no class folders. Put its images in one folder for each class",
          folder.path.string());
   }
-}
-
-std::shared_ptr<FolderSplit> read_train(const Listing& folder, const DataRequest& request) {
-  require_class_folders(folder);
-  auto split = std::make_shared<FolderSplit>(folder.path, request);
-  int64_t label = 0;
+  auto split = std::make_shared<FolderSplit>(folder.path, request.channels);
   for (const std::string& name : folder.folders) {
     std::vector<std::string> images = images_under(folder.path, name);
-    if (images.empty()) {
-      fail("the class folder {} holds no images. Add some or remove it",
-           (folder.path / name).string());
+    const std::string path = folder.path / name;
+    const auto number = numbers.find(name);
+    if (number != numbers.end()) {
+      if (images.empty()) fail("the class folder {} holds no images. Add some or remove it", path);
+      split->add(std::move(images), number->second);
+    } else if (!images.empty()) {
+      fail("{} is not a class of {}. Give it the name of a folder there, or remove it", path,
+           train.path.string());
     }
-    split->add(std::move(images), label++);
-  }
-  return split;
-}
-
-std::shared_ptr<FolderSplit> read_validation(const Listing& folder, const Listing& train,
-                                             const DataRequest& request) {
-  require_class_folders(folder);
-  auto split = std::make_shared<FolderSplit>(folder.path, request);
-  for (const std::string& name : folder.folders) {
-    std::vector<std::string> images = images_under(folder.path, name);
-    const auto match = std::ranges::lower_bound(train.folders, name);
-    if (!images.empty() && (match == train.folders.end() || *match != name)) {
-      fail("{} is not a class of {}. Give it the name of a folder there, or remove it",
-           (folder.path / name).string(), train.path.string());
-    }
-    split->add(std::move(images), match - train.folders.begin());
   }
   if (split->size() == 0) fail("{} holds no images. Add some or remove it", folder.path.string());
   return split;
@@ -195,17 +90,34 @@ bool is_lone_train_a_split(const Listing& root, const Listing& train) {
   return true;
 }
 
-Dataset read_splits(const Listing& train, const std::optional<Listing>& validation,
-                    const DataRequest& request) {
-  Dataset data{.format = "image folders", .classes = std::ssize(train.folders)};
-  Fingerprint fingerprint;
-  const auto noted = [&](std::shared_ptr<FolderSplit> split) {
-    split->add_to(fingerprint);
-    return split;
-  };
-  data.train = noted(read_train(train, request));
-  if (validation) data.validation = noted(read_validation(*validation, train, request));
-  data.fingerprint = fingerprint.describe(data);
+Dataset read_training(const Listing& train, const DataRequest& request) {
+  const ClassNumbers known = numbers_of(request.class_names);
+  const bool are_known = std::ranges::all_of(
+      train.folders, [&](const std::string& name) { return known.contains(name); });
+  const std::vector<std::string>& names = are_known ? request.class_names : train.folders;
+  return {.format = "image folders",
+          .classes = std::ssize(names),
+          .class_names = names,
+          .train = read_split(train, numbers_of(names), train, request)};
+}
+
+Dataset read_splits(const Listing& root, const Listing& train,
+                    const std::optional<Listing>& validation, const DataRequest& request) {
+  Dataset data = read_training(train, request);
+  const std::optional<Listing> scored = validation ? validation : find_split(root, is_test_name);
+  if (!scored) return data;
+  const ClassNumbers numbers = numbers_of(data.class_names);
+  const auto is_class = [&](const std::string& name) { return numbers.contains(name); };
+  // A competition's test images come without their labels.
+  if (!validation && std::ranges::none_of(scored->folders, is_class)) {
+    data.test_problem = fmt::format("{} has no folder that is named as a class of {}",
+                                    scored->path.string(), train.path.string());
+    if (request.trains) return data;
+    fail("{}, so it cannot be scored. Sort its images into class folders, or give {} as the data",
+         data.test_problem, train.path.string());
+  }
+  data.validation = read_split(*scored, numbers, train, request);
+  data.validates_on_test = !validation;
   return data;
 }
 
@@ -222,14 +134,15 @@ Dataset open_image_folders(const Listing& folder, const DataRequest& request) {
   const std::optional<Listing> train = find_split(folder, is_train_name);
   const std::optional<Listing> validation = find_split(folder, is_validation_name);
   if (train && (validation || is_lone_train_a_split(folder, *train))) {
-    return read_splits(*train, validation, request);
+    return read_splits(folder, *train, validation, request);
   }
   // "valid" may be a class too, and then it holds images rather than folders.
   if (validation && !validation->folders.empty()) {
+    if (!request.trains) return read_training(*validation, request);
     fail("{} has no train folder beside it. Add one, or give that folder itself as the data",
          validation->path.string());
   }
-  return read_splits(folder, std::nullopt, request);
+  return read_training(folder, request);
 }
 
 }  // namespace tandem

@@ -10,8 +10,8 @@ namespace {
 namespace fs = std::filesystem;
 
 bool is_litter(const std::string& name) {
-  return name.starts_with('.') || name == "__MACOSX" || name == "__pycache__" || name == "@eaDir" ||
-         name == "lost+found";
+  return name.starts_with("._") || name == ".AppleDouble" || name == ".ipynb_checkpoints" ||
+         name == "__MACOSX" || name == "__pycache__" || name == "@eaDir" || name == "lost+found";
 }
 
 bool leads_back(const fs::path& link, const fs::path& folder) {
@@ -23,11 +23,11 @@ bool leads_back(const fs::path& link, const fs::path& folder) {
 
 }  // namespace
 
-Listing::Listing(fs::path folder) : path(std::move(folder)) {
+Listing::Listing(fs::path folder, Hidden hidden) : path(std::move(folder)) {
   try {
     for (const fs::directory_entry& entry : fs::directory_iterator(path)) {
       std::string name = entry.path().filename();
-      if (is_litter(name)) continue;
+      if (is_litter(name) || (name.starts_with('.') && hidden == Hidden::kLeftOut)) continue;
       // A broken link counts as a file, so that reading it reports it.
       if (std::error_code broken; !entry.is_directory(broken)) {
         files.push_back(std::move(name));

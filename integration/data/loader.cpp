@@ -137,7 +137,7 @@ class Loader::Pipeline {
   void arrange_samples() {
     order_.resize(split_->size());
     std::iota(order_.begin(), order_.end(), 0);
-    if (!is_training() || !split_->may_shuffle()) return;
+    if (!is_training() || !options_.shuffle) return;
     Random random = random_for(kShuffle, 0);
     for (int64_t i = split_->size() - 1; i > 0; --i)
       std::swap(order_[i], order_[random.below(i + 1)]);
@@ -235,6 +235,8 @@ class Loader::Pipeline {
     for (const RowOutcome& outcome : outcomes) {
       if (outcome.failure) std::rethrow_exception(outcome.failure);
       for (const auto& [sample, cause] : outcome.skipped) {
+        if (!options_.skips_unreadable)
+          fail("{}. The results would leave that image out: repair it or remove it", cause);
         if (skipped_.insert(sample).second) warn("skipping an image: " + cause);
         if (skipped_images() == split_->size()) fail_unreadable(split_->size(), cause);
       }

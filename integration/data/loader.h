@@ -10,7 +10,7 @@
 namespace tandem {
 
 enum class LoaderRole : uint8_t {
-  // Shuffles. Another image stands in for one that cannot be read, so every row is real.
+  // May shuffle. Another image stands in for one that cannot be read, so every row is real.
   kTraining,
   // Keeps the order and never augments. Each readable image is a real row exactly once.
   kValidation,
@@ -21,7 +21,10 @@ struct LoaderOptions {
   // For each rank.
   int64_t batch_size = 64;
   Fields inputs;
+  bool shuffle = true;
   bool augment = true;
+  // False makes an image that cannot be read an error.
+  bool skips_unreadable = true;
   uint64_t seed = 0;
   // 0 chooses from `cpu_threads()`.
   int threads = 0;

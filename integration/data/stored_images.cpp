@@ -3,7 +3,6 @@
 #include <cmath>
 #include <utility>
 
-#include "integration/data/fingerprint.h"
 #include "integration/data/image_split.h"
 #include "integration/data/transforms.h"
 #include "runtime/error.h"
@@ -60,13 +59,22 @@ class StoredSplit : public ImageSplit {
     return fmt::format("{}: record {}", file.string(), index - first);
   }
 
+  std::filesystem::path source() const override { return images_.label_files.begin()->second; }
+
+  void add_to(DataFingerprint& fingerprint) const override {
+    fingerprint.contents.add(std::array{images_.size.height, images_.size.width});
+    fingerprint.contents.add(images_.pixels);
+    fingerprint.contents.add(images_.labels);
+  }
+
  private:
   void load_image(int64_t index, ImageSize size, Random* random,
                   std::span<float> out) const override {
     Image image = as_rgb(index);
     if (random != nullptr) image = random_shift(image, *random);
     if (size != image.size()) image = resize(image, {.size = image.size()}, size);
-    normalizer_.write(image, random != nullptr ? random_flip(*random) : Flip::kNo, out);
+    normalizer_.write(
+        image, random != nullptr && images_.may_mirror ? random_flip(*random) : Flip::kNo, out);
   }
 
   Image as_rgb(int64_t index) const {
@@ -99,16 +107,9 @@ Dataset make_stored_dataset(std::string format, int64_t classes, StoredImages tr
     if (validation) make_grey(*validation);
   }
   const Normalizer normalizer = measure(train);
-  Fingerprint fingerprint;
-  const auto make_split = [&](StoredImages images) {
-    fingerprint.add(std::array{images.size.height, images.size.width});
-    fingerprint.add(images.pixels);
-    fingerprint.add(images.labels);
-    return std::make_shared<StoredSplit>(std::move(images), normalizer);
-  };
-  data.train = make_split(std::move(train));
-  if (validation) data.validation = make_split(std::move(*validation));
-  data.fingerprint = fingerprint.describe(data);
+  data.train = std::make_shared<StoredSplit>(std::move(train), normalizer);
+  if (validation)
+    data.validation = std::make_shared<StoredSplit>(std::move(*validation), normalizer);
   return data;
 }
 

@@ -19,6 +19,8 @@ struct StoredImages {
   std::vector<uint8_t> labels;
   // The files that gave the labels, by the index of the first label of each.
   std::map<int64_t, std::filesystem::path> label_files;
+  // Whether a mirror image is of the same class, as that of a letter is not.
+  bool may_mirror = true;
 };
 
 // Both splits are normalised by the training images' mean and deviation.

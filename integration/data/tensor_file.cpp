@@ -4,7 +4,6 @@
 #include <cstring>
 #include <utility>
 
-#include "integration/data/fingerprint.h"
 #include "runtime/elements.h"
 #include "runtime/error.h"
 
@@ -118,7 +117,19 @@ class TensorSplit : public Split {
   std::string label_source(int64_t index) const override {
     return fmt::format("{}: row {} of tensor \"labels\"", file_.path().string(), index);
   }
-  bool may_shuffle() const override { return false; }
+  std::filesystem::path source() const override { return file_.path(); }
+
+  void add_to(DataFingerprint& fingerprint) const override {
+    fingerprint.contents.add(labels_);
+    for (const Column& column : columns_) {
+      fingerprint.contents.add(column.tensor.dtype);
+      fingerprint.contents.add(column.tensor.shape);
+      for (int64_t index = 0; index < size(); ++index) {
+        throw_if_interrupted();
+        fingerprint.contents.add(column.row(index));
+      }
+    }
+  }
 
   void require_shapes(const Fields& inputs) const override {
     for (size_t i = 0; i < inputs.size(); ++i) {
@@ -143,16 +154,6 @@ class TensorSplit : public Split {
     std::vector<Shape> shapes(columns_.size());
     std::ranges::transform(columns_, shapes.begin(), &Column::shape);
     return shapes;
-  }
-
-  Fingerprint fingerprint(bool of_images) const {
-    Fingerprint fingerprint;
-    if (of_images) fingerprint.add(columns_[0].shape);
-    fingerprint.add(labels_);
-    for (int64_t index = 0; index < size(); index += Fingerprint::sampling_step(size())) {
-      for (const Column& column : columns_) fingerprint.add(column.row(index));
-    }
-    return fingerprint;
   }
 
  private:
@@ -181,13 +182,11 @@ void require_suitable(const SafetensorsReader& file, const std::string& tensor,
 
 Dataset open_tensor_file(const std::filesystem::path& path, const DataRequest& request) {
   const auto split = std::make_shared<TensorSplit>(path, request);
-  Dataset data{.format = "safetensors",
-               .classes = count_classes(*split),
-               .may_have_more_classes = true,
-               .shapes = split->shapes(),
-               .train = split};
-  data.fingerprint = split->fingerprint(request.takes_images).describe(data);
-  return data;
+  return {.format = "safetensors",
+          .classes = count_classes(*split),
+          .may_have_more_classes = true,
+          .shapes = split->shapes(),
+          .train = split};
 }
 
 }  // namespace tandem

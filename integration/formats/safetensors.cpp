@@ -8,6 +8,7 @@
 #include <cstring>
 #include <set>
 
+#include "integration/formats/fingerprint.h"
 #include "runtime/elements.h"
 #include "runtime/error.h"
 
@@ -192,6 +193,22 @@ void require_tiling(const std::map<std::string, StoredTensor>& tensors, std::str
   if (end != data.end()) fail("its last {} bytes belong to no tensor", data.end() - end);
 }
 
+Fingerprint fingerprint_of(const Metadata& metadata) {
+  Fingerprint fingerprint;
+  for (const auto& [key, value] : metadata) {
+    fingerprint.add(key);
+    fingerprint.add(value);
+  }
+  return fingerprint;
+}
+
+void add_to(Fingerprint& fingerprint, const std::string& name, const StoredTensor& tensor) {
+  fingerprint.add(name);
+  fingerprint.add(tensor.dtype);
+  fingerprint.add(tensor.shape);
+  fingerprint.add(tensor.bytes);
+}
+
 }  // namespace
 
 bool StoredTensor::is_float() const { return element_type() && tandem::is_float(*element_type()); }
@@ -208,9 +225,10 @@ std::string stored_name(DType dtype) {
       std::ranges::find(kTypeNames, dtype, [](const auto& entry) { return entry.first; })->second);
 }
 
-bool has_safetensors_mark(std::string_view bytes) {
-  return bytes.size() > sizeof(uint64_t) && bytes[sizeof(uint64_t)] == '{' &&
-         load_unaligned<uint64_t>(bytes.begin()) <= kMaxHeaderBytes;
+std::string_view safetensors_header(std::string_view bytes) {
+  if (bytes.size() <= sizeof(uint64_t) || bytes[sizeof(uint64_t)] != '{') return {};
+  const auto length = load_unaligned<uint64_t>(bytes.begin());
+  return length <= kMaxHeaderBytes ? bytes.substr(sizeof length, length) : std::string_view();
 }
 
 std::string format_as(const StoredTensor& tensor) {
@@ -261,13 +279,19 @@ std::vector<int64_t> SafetensorsReader::read_integers(const std::string& name) c
   return values;
 }
 
+std::string SafetensorsReader::checksum(const Metadata& metadata) const {
+  Fingerprint fingerprint = fingerprint_of(metadata);
+  for (const auto& [name, tensor] : tensors_) add_to(fingerprint, name, tensor);
+  return fingerprint.text();
+}
+
 void SafetensorsWriter::add_floats(std::string name, Shape shape,
                                    std::function<std::vector<float>()> values) {
   const TensorType type(DType::kF32, std::move(shape));
-  auto write = [elements = type.elements(), fetch = std::move(values)](AtomicFile& file) {
+  auto write = [elements = type.elements(), fetch = std::move(values)](const Sink& sink) {
     const std::vector<float> fetched = fetch();
     TANDEM_CHECK(std::ssize(fetched) == elements);
-    file.write(bytes_of(fetched));
+    sink(bytes_of(fetched));
   };
   add(std::move(name), {"F32", type.shape(), sizeof(float), type.elements(), std::move(write)});
 }
@@ -275,7 +299,7 @@ void SafetensorsWriter::add_floats(std::string name, Shape shape,
 void SafetensorsWriter::add_integers(std::string name, Shape shape, std::vector<int64_t> values) {
   const TensorType type(DType::kI64, std::move(shape));
   TANDEM_CHECK(std::ssize(values) == type.elements());
-  auto write = [kept = std::move(values)](AtomicFile& file) { file.write(bytes_of(kept)); };
+  auto write = [kept = std::move(values)](const Sink& sink) { sink(bytes_of(kept)); };
   add(std::move(name), {"I64", type.shape(), sizeof(int64_t), type.elements(), std::move(write)});
 }
 
@@ -283,7 +307,7 @@ void SafetensorsWriter::add_stored(std::string name, const StoredTensor& tensor)
   const int64_t element_bytes = std::ssize(tensor.bytes) / std::max<int64_t>(tensor.elements, 1);
   add(std::move(name),
       {tensor.dtype, tensor.shape, std::max<int64_t>(element_bytes, 1), tensor.elements,
-       [bytes = tensor.bytes](AtomicFile& file) { file.write(bytes); }});
+       [bytes = tensor.bytes](const Sink& sink) { sink(bytes); }});
 }
 
 void SafetensorsWriter::add(std::string name, Entry entry) {
@@ -291,6 +315,16 @@ void SafetensorsWriter::add(std::string name, Entry entry) {
     fail("cannot save a tensor as {:?}: that name is taken", name);
   }
   entries_.emplace(std::move(name), std::move(entry));
+}
+
+std::string SafetensorsWriter::checksum(const Metadata& metadata) const {
+  Fingerprint fingerprint = fingerprint_of(metadata);
+  for (const auto& [name, entry] : entries_) {
+    entry.fetch([&](std::string_view bytes) {
+      add_to(fingerprint, name, {entry.dtype, entry.shape, entry.elements, bytes});
+    });
+  }
+  return fingerprint.text();
 }
 
 void SafetensorsWriter::write(const std::filesystem::path& path, const Metadata& metadata) const {
@@ -316,7 +350,7 @@ void SafetensorsWriter::write(const std::filesystem::path& path, const Metadata&
   AtomicFile file(path);
   file.write(bytes_of(std::vector<uint64_t>{text.size()}));
   file.write(text);
-  for (const Entry* entry : order) entry->write(file);
+  for (const Entry* entry : order) entry->fetch([&](std::string_view bytes) { file.write(bytes); });
   file.commit();
 }
 

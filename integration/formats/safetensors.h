@@ -31,8 +31,8 @@ struct StoredTensor {
 // The format's name for the type, such as "F32".
 std::string stored_name(DType dtype);
 
-// Whether the bytes start as those of a safetensors file do.
-bool has_safetensors_mark(std::string_view bytes);
+// As much of the header as the bytes hold. Empty unless they start as a safetensors file does.
+std::string_view safetensors_header(std::string_view bytes);
 
 // Such as "F32[64,3,7,7]".
 std::string format_as(const StoredTensor& tensor);
@@ -53,6 +53,9 @@ class SafetensorsReader {
   // The tensor must be I64.
   std::vector<int64_t> read_integers(const std::string& name) const;
 
+  // Of the tensors and this metadata. It equals that of the writer that wrote them.
+  std::string checksum(const Metadata& metadata) const;
+
  private:
   std::filesystem::path path_;
   MappedFile file_;
@@ -63,22 +66,26 @@ class SafetensorsReader {
 // Fetches each tensor only when its turn comes, so that there is never a second copy of them all.
 class SafetensorsWriter {
  public:
-  // `values` gives the elements in row-major order, and is called by `write`.
+  // `values` gives the elements in row-major order, whenever they are needed.
   void add_floats(std::string name, Shape shape, std::function<std::vector<float>()> values);
   void add_integers(std::string name, Shape shape, std::vector<int64_t> values);
   // Its bytes must stay valid until `write`.
   void add_stored(std::string name, const StoredTensor& tensor);
 
+  // Of the tensors and this metadata. It fetches each tensor too.
+  std::string checksum(const Metadata& metadata) const;
   // Writes the file whole or not at all.
   void write(const std::filesystem::path& path, const Metadata& metadata = {}) const;
 
  private:
+  using Sink = std::function<void(std::string_view)>;
   struct Entry {
     std::string dtype;
     Shape shape;
     int64_t element_bytes;
     int64_t elements;
-    std::function<void(AtomicFile&)> write;
+    // Calls the sink once, with all the bytes.
+    std::function<void(const Sink&)> fetch;
   };
   void add(std::string name, Entry entry);
 

@@ -1,7 +1,7 @@
 #include "integration/imported/inference.h"
 
 #include "integration/imported/export.h"
-#include "integration/training/weights.h"
+#include "integration/training/checkpoint.h"
 #include "integration/training/workload.h"
 #include "ops/tensor_impl.h"
 
@@ -24,7 +24,7 @@ ModelFile open_with_weights(const TrainOptions& options) {
   const Model model(file.network, {});
   NamedTensors state = model.parameters();
   state.insert(state.end(), model.buffers().begin(), model.buffers().end());
-  load_state(SafetensorsReader(options.weights), state);
+  load_state(*open_weights(options.weights), state);
   adopt_weights(*file.network, state);
   return file;
 }

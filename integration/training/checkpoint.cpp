@@ -12,9 +12,9 @@ namespace {
 
 using Json = nlohmann::json;
 
-constexpr std::string_view kVersion = "1";
 constexpr const char* kVersionKey = "format_version";
 constexpr const char* kRecordKey = "tandem_run";
+constexpr const char* kChecksumKey = "tandem_checksum";
 
 // Under their names in the file.
 NamedTensors state_of(const Sgd& optimizer) {
@@ -83,22 +83,65 @@ Progress decode_progress(const Json& json) {
   return progress;
 }
 
+int version_of(const SafetensorsReader& file) {
+  const std::string& stored = file.metadata().at(kVersionKey);
+  for (int version = 1; version <= kCheckpointVersion; ++version) {
+    if (stored == fmt::to_string(version)) return version;
+  }
+  fail("{} is a checkpoint of version {:?}, and this Tandem reads up to {}: use a newer one",
+       file.path().string(), stored, kCheckpointVersion);
+}
+
 }  // namespace
 
 void write_checkpoint(const std::filesystem::path& path, const RunRecord& record,
-                      const Module& model, int64_t batches_tracked, const Sgd* optimizer) {
+                      const Module& model, int64_t batches_tracked, const Sgd* optimizer,
+                      const ClassNames& class_names) {
   SafetensorsWriter file;
   add_weights(file, model, batches_tracked);
   if (optimizer != nullptr) {
     for (const auto& [name, tensor] : state_of(*optimizer)) add_tensor(file, name, tensor);
   }
-  const Json json{{"recipe", record.recipe},
-                  {"execution", record.execution},
-                  {"progress", encode(record.progress)},
-                  {"algorithms", record.algorithms},
-                  {"quantizers", record.quantizers}};
-  file.write(path, {{kVersionKey, std::string(kVersion)},
-                    {kRecordKey, json.dump(-1, ' ', false, Json::error_handler_t::replace)}});
+  const Json json{{"first_version", record.first_version}, {"recipe", record.recipe},
+                  {"execution", record.execution},         {"progress", encode(record.progress)},
+                  {"algorithms", record.algorithms},       {"quantizers", record.quantizers}};
+  Metadata metadata = metadata_of(class_names);
+  metadata[kVersionKey] = fmt::to_string(kCheckpointVersion);
+  metadata[kRecordKey] = json.dump(-1, ' ', false, Json::error_handler_t::replace);
+  metadata.emplace(kChecksumKey, file.checksum(metadata));
+  file.write(path, metadata);
+}
+
+std::optional<std::string> first_not_finite(const Module& model, const Sgd* optimizer) {
+  for (const NamedTensors& state :
+       {state_of(model), optimizer != nullptr ? state_of(*optimizer) : NamedTensors()}) {
+    for (const auto& [name, tensor] : state) {
+      if (!are_finite(tensor.values())) return name;
+    }
+  }
+  return std::nullopt;
+}
+
+bool is_checkpoint(const std::filesystem::path& path) try {
+  if (std::error_code error; !std::filesystem::is_regular_file(path, error)) return false;
+  const MappedFile file(path);
+  return safetensors_header(file.bytes()).find(fmt::format("{:?}", kRecordKey)) !=
+         std::string_view::npos;
+} catch (const InputError&) {
+  return false;
+}
+
+std::unique_ptr<SafetensorsReader> open_weights(const std::filesystem::path& path) {
+  auto file = std::make_unique<SafetensorsReader>(path);
+  Metadata covered = file->metadata();
+  const auto checksum = covered.extract(kChecksumKey);
+  const bool needs_checksum =
+      covered.contains(kRecordKey) && covered.contains(kVersionKey) && version_of(*file) > 1;
+  if (checksum ? checksum.mapped() != file->checksum(covered) : needs_checksum) {
+    fail("the checkpoint {} is damaged: it does not match its checksum. Use another copy of it",
+         path.string());
+  }
+  return file;
 }
 
 RunRecord read_run_record(const SafetensorsReader& file) {
@@ -107,13 +150,12 @@ RunRecord read_run_record(const SafetensorsReader& file) {
   if (!metadata.contains(kRecordKey) || !metadata.contains(kVersionKey)) {
     fail("{} is not a checkpoint: to start a new run from weights, give them to --weights", path);
   }
-  if (const std::string& version = metadata.at(kVersionKey); version != kVersion) {
-    fail("{} is a checkpoint of version {:?}, and this Tandem reads version {}: use a newer one",
-         path, version, kVersion);
-  }
+  const int version = version_of(file);
   try {
     const Json json = Json::parse(metadata.at(kRecordKey));
-    return {.recipe = json.at("recipe").get<Settings>(),
+    return {.version = version,
+            .first_version = json.value("first_version", version),
+            .recipe = json.at("recipe").get<Settings>(),
             .execution = json.at("execution").get<Settings>(),
             .progress = decode_progress(json.at("progress")),
             .algorithms = json.at("algorithms").get<AlgorithmChoices>(),

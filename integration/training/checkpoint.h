@@ -2,6 +2,7 @@
 // run. docs/formats.md describes it.
 #pragma once
 
+#include "integration/training/class_names.h"
 #include "integration/training/progress.h"
 #include "integration/training/weights.h"
 #include "ops/tuning.h"
@@ -12,7 +13,12 @@ namespace tandem {
 // The values of flags, under the flags' names.
 using Settings = std::map<std::string, std::string>;
 
+inline constexpr int kCheckpointVersion = 2;
+
 struct RunRecord {
+  // Of the file that it was read from, and of the run's first checkpoint.
+  int version = kCheckpointVersion;
+  int first_version = kCheckpointVersion;
   // What is learnt depends on these, so a resumed run must repeat them.
   Settings recipe;
   // Only the rounding depends on these.
@@ -25,7 +31,17 @@ struct RunRecord {
 
 // `optimizer` may be null.
 void write_checkpoint(const std::filesystem::path& path, const RunRecord& record,
-                      const Module& model, int64_t batches_tracked, const Sgd* optimizer);
+                      const Module& model, int64_t batches_tracked, const Sgd* optimizer,
+                      const ClassNames& class_names = {});
+
+// The name of the first tensor of a checkpoint that would hold a NaN or an infinity.
+std::optional<std::string> first_not_finite(const Module& model, const Sgd* optimizer);
+
+// Also true of a checkpoint that is damaged or cut off.
+bool is_checkpoint(const std::filesystem::path& path);
+
+// Opens weights or a checkpoint. Throws InputError for a checkpoint that fails its checksum.
+std::unique_ptr<SafetensorsReader> open_weights(const std::filesystem::path& path);
 
 // Throws InputError if the file is not a checkpoint, is damaged, or is of a later version.
 RunRecord read_run_record(const SafetensorsReader& file);

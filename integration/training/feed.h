@@ -25,7 +25,7 @@ struct Batch {
 // until the first batch is asked for, so that a step which cannot fit is refused before that.
 class Feed {
  public:
-  // Inference reads the validation split, or else the only one.
+  // Inference reads the validation split, else the test split, else the only one.
   Feed(const TrainOptions& options, const Workload& workload, Task task);
 
   int64_t steps_per_epoch() const { return steps_per_epoch_; }

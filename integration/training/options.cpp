@@ -6,6 +6,7 @@
 
 #include "graph/saving/saver.h"
 #include "integration/models/models.h"
+#include "integration/training/checkpoint_paths.h"
 #include "integration/training/memory_flags.h"
 #include "integration/training/output_paths.h"
 #include "runtime/backend.h"
@@ -32,6 +33,12 @@ void check_counts(const TrainOptions& options) {
 void check_purposes(const TrainOptions& options) {
   if (!options.weights.empty() && !options.resume.empty()) {
     fail("--weights and --resume both give the weights: leave one out");
+  }
+  if (options.gives_answers && options.starts_from_random_weights()) {
+    fail(
+        "{} starts from random weights, so its outputs and accuracy would mean nothing: give "
+        "--weights. To time it only, ask for no file of outputs{}",
+        options.model, options.data.empty() ? "" : ", and give --no-metrics");
   }
   if (options.only_inference && !options.checkpoint.empty()) {
     fail("--only-inference does not train, so there is nothing for --checkpoint to hold");
@@ -78,6 +85,7 @@ void check_options(const TrainOptions& options) {
   check_counts(options);
   check_purposes(options);
   check_output_paths(options);
+  spare_checkpoints(options);
 }
 
 CompileOptions with_mode(CompileOptions options, std::string_view mode) {

@@ -37,6 +37,9 @@ struct TrainOptions {
   bool only_inference = false;
   bool accuracy = true;
   bool validate = true;
+  // Whether the command gives outputs or an accuracy from weights that it does not learn, rather
+  // than only times them.
+  bool gives_answers = false;
 
   bool warm_up = true;
   std::optional<int64_t> warm_up_steps;
@@ -52,12 +55,15 @@ struct TrainOptions {
   std::filesystem::path data;
   // 0 chooses from the CPU quota.
   int loader_threads = 0;
+  // Yes if it is not given, except for some runs that began in a checkpoint of version 1.
+  std::optional<bool> shuffle;
   bool augment = true;
 
   std::filesystem::path weights;
   std::filesystem::path resume;
   std::filesystem::path save;
   std::filesystem::path checkpoint;
+  bool overwrite = false;
   std::filesystem::path report;
   std::filesystem::path save_logits;
   std::filesystem::path profile;
@@ -66,6 +72,11 @@ struct TrainOptions {
   // Empty if `model` names no file.
   std::filesystem::path model_file() const;
 
+  bool learns() const { return !only_inference && run_step && sgd.learning_rate > 0; }
+  bool starts_from_random_weights() const {
+    return weights.empty() && resume.empty() && model_file().empty();
+  }
+
   // Inference on data with no count of steps means one pass over the data.
   bool counts_epochs() const {
     return epochs || max_epoch_steps || (only_inference && !data.empty() && !timed_steps);
@@ -73,7 +84,8 @@ struct TrainOptions {
 };
 
 // Throws InputError for flags that contradict each other, and for an output that cannot be written
-// or would replace an input. It is quick, so that no mistake is found after hours of work.
+// or would replace an input or a checkpoint. It is quick, so that no mistake is found after hours
+// of work.
 void check_options(const TrainOptions& options);
 
 inline constexpr std::array<std::string_view, 4> kModes{"eager", "static", "fastrun", "jit"};

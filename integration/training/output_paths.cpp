@@ -3,11 +3,11 @@
 #include <unistd.h>
 
 #include <array>
-#include <cstring>
 #include <vector>
 
 #include "integration/imported/onnx_file.h"
 #include "integration/imported/tdm_file.h"
+#include "integration/training/checkpoint.h"
 #include "integration/training/output_names.h"
 #include "runtime/error.h"
 #include "runtime/files.h"
@@ -46,19 +46,6 @@ bool looks_like_our_output(const fs::path& path) {
   return bytes.empty() || bytes.starts_with("{\n") || bytes.starts_with("{\"format_version\"") ||
          (bytes.size() > 8 && bytes.substr(8).starts_with("{\"")) ||
          imported::has_tdm_mark(bytes) || bytes.starts_with("desc: ");
-}
-
-// By its header alone, so that one whose tensors are damaged counts too.
-bool is_checkpoint(const fs::path& path) try {
-  const MappedFile file(path);
-  const std::string_view bytes = file.bytes();
-  uint64_t size = 0;
-  if (bytes.size() < sizeof size) return false;
-  std::memcpy(&size, bytes.begin(), sizeof size);
-  const std::string_view header = bytes.substr(sizeof size, size);
-  return header.starts_with('{') && header.find("\"tandem_run\"") != std::string_view::npos;
-} catch (const InputError&) {
-  return false;
 }
 
 bool is_part_of_data(const fs::path& path, const fs::path& data) {

@@ -1,6 +1,7 @@
 // What a run of `tandem train` found.
 #pragma once
 
+#include <filesystem>
 #include <memory>
 #include <optional>
 #include <string>
@@ -59,12 +60,22 @@ struct LossScaling {
   int64_t skipped_steps = 0;
 };
 
+struct WrittenCheckpoint {
+  std::filesystem::path path;
+  int64_t step = 0;
+};
+
 struct RunResult {
   Outcome outcome = Outcome::kFinished;
+  // The tensor that diverged. Empty for the loss.
+  std::string diverged_tensor;
   Fields inputs;
   int64_t classes = 0;
   // Empty for the random batch.
   std::string data_format;
+  // "validation", "test" or "only". Empty if the run scores no data.
+  std::string scored_split;
+  bool shuffles = true;
   int64_t warm_up_steps = 0;
 
   Progress progress;
@@ -74,8 +85,8 @@ struct RunResult {
   // "UCC" or "NCCL". Empty for a process alone.
   std::string collectives;
   bool is_oversubscribed = false;
-  // The step of the last checkpoint that this run wrote.
-  std::optional<int64_t> checkpoint_step;
+  // The last that this run wrote.
+  std::optional<WrittenCheckpoint> checkpoint;
 
   // Of the step on a full batch.
   StepStats stats;

@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "integration/formats/safetensors.h"
-
 namespace tandem {
 
 void SavedLogits::add(Team& team, int64_t most_rows, std::span<const float> logits,
@@ -28,12 +26,12 @@ void SavedLogits::clear() {
   labels_.clear();
 }
 
-void SavedLogits::write(const std::filesystem::path& path) && {
+void SavedLogits::write(const std::filesystem::path& path, const Metadata& metadata) && {
   const int64_t rows = std::ssize(labels_);
   SafetensorsWriter file;
   file.add_floats("logits", {rows, classes_}, [this] { return std::move(logits_); });
   file.add_integers("labels", {rows}, labels_);
-  file.write(path);
+  file.write(path, metadata);
 }
 
 }  // namespace tandem

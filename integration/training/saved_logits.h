@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <span>
 
+#include "integration/formats/safetensors.h"
 #include "integration/ranks/team.h"
 
 namespace tandem {
@@ -16,7 +17,7 @@ class SavedLogits {
   void add(Team& team, int64_t most_rows, std::span<const float> logits,
            std::span<const int64_t> labels);
   void clear();
-  void write(const std::filesystem::path& path) &&;
+  void write(const std::filesystem::path& path, const Metadata& metadata) &&;
 
  private:
   int64_t classes_;

@@ -1,27 +1,35 @@
 #include "integration/training/settings.h"
 
+#include "integration/imported/onnx_file.h"
+#include "integration/training/checkpoint_v1.h"
 #include "integration/training/memory_flags.h"
 #include "integration/training/notice.h"
 #include "integration/version.h"
 #include "runtime/backend.h"
 #include "runtime/error.h"
+#include "runtime/files.h"
 
 namespace tandem {
 namespace {
 
 std::string yes_no(bool value) { return value ? "yes" : "no"; }
 
-std::string describe_data(const std::optional<Dataset>& dataset) {
-  if (!dataset) return "the random batch";
-  return fmt::format("{} images ({}, fingerprint {})", dataset->train->size(), dataset->format,
-                     dataset->fingerprint);
+constexpr const char* kFileTimes = "the fingerprint of the times of the data's files";
+
+std::string describe_model(const TrainOptions& options) {
+  if (options.model_file().empty()) return options.model;
+  Fingerprint fingerprint;
+  fingerprint.add(MappedFile(options.model).bytes());
+  for (const std::filesystem::path& file : imported::external_data_files(options.model)) {
+    // The data of a tensor that the model never reads may be missing.
+    if (std::filesystem::exists(file)) fingerprint.add(MappedFile(file).bytes());
+  }
+  return "a file with the fingerprint " + fingerprint.text();
 }
 
-}  // namespace
-
+// For inference, only the model matters.
 Settings recipe_of(const TrainOptions& options, const Workload& workload) {
-  Settings recipe{{"--model", std::filesystem::path(options.model).filename().string()},
-                  {"--num-classes", fmt::to_string(workload.classes)}};
+  Settings recipe{{"--num-classes", fmt::to_string(workload.classes)}};
   if (options.only_inference) return recipe;
   recipe.insert({{"--batch-size", fmt::to_string(options.batch_size)},
                  {"--num-gpu", fmt::to_string(options.ranks)},
@@ -36,10 +44,35 @@ Settings recipe_of(const TrainOptions& options, const Workload& workload) {
                  {"--lr-schedule", fmt::to_string(options.schedule)},
                  {"--label-smoothing", fmt::to_string(options.label_smoothing)},
                  {"--seed", fmt::to_string(options.seed)},
-                 {"--data", describe_data(workload.dataset)},
+                 {"--shuffle", yes_no(workload.shuffles)},
                  {"--augment", yes_no(options.augment)},
                  {"the unit of the run", options.counts_epochs() ? "--epochs" : "--run-iter"}});
   return recipe;
+}
+
+}  // namespace
+
+std::string describe_data(const Dataset& dataset, const Fingerprint& fingerprint) {
+  return fmt::format("{0} images ({1}, fingerprint {1}, {0}+{2} images, {3})",
+                     dataset.train->size(), dataset.format,
+                     dataset.validation ? dataset.validation->size() : 0, fingerprint.text());
+}
+
+Settings identity_of(const TrainOptions& options, const Workload& workload) {
+  const bool keeps = !options.checkpoint.empty() || !options.save.empty();
+  if (!keeps && options.resume.empty() && options.ranks == 1) return {};
+  Settings identity{{"--model", describe_model(options)}};
+  if (options.only_inference && options.ranks == 1) return identity;
+  if (!workload.dataset) {
+    identity["--data"] = "the random batch";
+    return identity;
+  }
+  const DataFingerprint fingerprint = workload.dataset->fingerprint();
+  identity["--data"] = describe_data(*workload.dataset, fingerprint.contents);
+  // Another machine's copy has times of its own.
+  if (fingerprint.file_times && options.rank == 0)
+    identity[kFileTimes] = fingerprint.file_times->text();
+  return identity;
 }
 
 Settings lengths_of(const TrainOptions& options, const RunPlan& plan, int64_t steps_per_epoch) {
@@ -73,12 +106,14 @@ Settings execution_of(const TrainOptions& options) {
 }
 
 Settings shared_settings_of(const TrainOptions& options, const Workload& workload,
-                            const RunPlan& plan, const Progress& progress) {
+                            const RunPlan& plan, const Progress& progress,
+                            const Settings& identity) {
   TrainOptions as_if_training = options;
   as_if_training.only_inference = false;
   Settings settings = recipe_of(as_if_training, workload);
   settings.merge(execution_of(options));
-  for (const char* own : {"--threads", "--device", "the hardware", "--memory-budget"})
+  settings.insert(identity.begin(), identity.end());
+  for (const char* own : {"--threads", "--device", "the hardware", "--memory-budget", kFileTimes})
     settings.erase(own);
   const auto or_unset = [](const std::optional<int64_t>& count) {
     return count ? fmt::to_string(*count) : "unset";
@@ -109,12 +144,19 @@ void require_same_recipe(const std::filesystem::path& checkpoint, const Settings
       checkpoint.string(), changes);
 }
 
-RunRecord open_record(const TrainOptions& options, const Workload& workload) {
+RunRecord open_record(const TrainOptions& options, const Workload& workload,
+                      const Settings& identity) {
   RunRecord record;
   Settings recipe = recipe_of(options, workload);
+  recipe.insert(identity.begin(), identity.end());
+  if (options.only_inference) {
+    recipe.erase("--data");
+    recipe.erase(kFileTimes);
+  }
   Settings execution = execution_of(options);
-  if (!options.resume.empty()) {
-    record = read_run_record(*workload.weights);
+  if (workload.resumed) {
+    record = *workload.resumed;
+    if (record.version == 1) upgrade_recipe(record.recipe, options, workload);
     require_same_recipe(options.resume, record.recipe, recipe);
     const std::string changes = describe_changes(record.execution, execution);
     if (options.only_inference) {

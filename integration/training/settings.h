@@ -7,21 +7,26 @@
 
 namespace tandem {
 
-// What follows from the flags and the files alone. For inference, only the model matters.
-Settings recipe_of(const TrainOptions& options, const Workload& workload);
-// The rest of the recipe: the lengths of an epoch and of the schedule.
+// The model and the data, by their contents. Reading them takes time, so it is empty for a lone
+// process that neither resumes nor keeps anything.
+Settings identity_of(const TrainOptions& options, const Workload& workload);
+std::string describe_data(const Dataset& dataset, const Fingerprint& fingerprint);
+
+// The part of the recipe that the plan gives: the lengths of an epoch and of the schedule.
 Settings lengths_of(const TrainOptions& options, const RunPlan& plan, int64_t steps_per_epoch);
 Settings execution_of(const TrainOptions& options);
 
 // All on which the ranks of a job must agree. Their hardware and threads may differ.
 Settings shared_settings_of(const TrainOptions& options, const Workload& workload,
-                            const RunPlan& plan, const Progress& progress);
+                            const RunPlan& plan, const Progress& progress,
+                            const Settings& identity);
 
 // Throws InputError, naming each difference.
 void require_same_recipe(const std::filesystem::path& checkpoint, const Settings& before,
                          const Settings& now);
 
 // The checkpoint's record if the run resumes one, else an empty record, with this run's settings.
-RunRecord open_record(const TrainOptions& options, const Workload& workload);
+RunRecord open_record(const TrainOptions& options, const Workload& workload,
+                      const Settings& identity);
 
 }  // namespace tandem

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "integration/training/learner.h"
+#include "integration/training/keeper.h"
 #include "integration/training/notice.h"
 #include "integration/training/process_age.h"
 #include "integration/training/saved_logits.h"
@@ -23,8 +23,6 @@ namespace {
 constexpr double kMeasuredSeconds = 15;
 constexpr int64_t kLeastMeasuredSteps = 3;
 
-struct Diverged : std::exception {};
-
 class Run {
  public:
   Run(const TrainOptions& options, Team& team, TrainListener& listener)
@@ -33,8 +31,10 @@ class Run {
         listener_(listener),
         task_(options.only_inference ? Task::kInference : Task::kTraining),
         workload_(options),
-        record_(open_record(options, workload_)),
+        identity_(identity_of(options, workload_)),
+        record_(open_record(options, workload_, identity_)),
         learner_(options, workload_),
+        keeper_(options, workload_, team, learner_, record_),
         training_feed_(options, workload_, Task::kTraining),
         inference_feed_(options, workload_, Task::kInference) {
     if (!options.resume.empty() && learner_.optimizer() != nullptr) {
@@ -59,15 +59,10 @@ class Run {
     team_.wait_for_all();
     result_.startup_seconds = process_age();
     try {
-      plan_.epochs ? run_epochs() : run_steps();
-      require_same_weights(team_, learner_.model().parameters());
-      write_outputs();
-    } catch (const Interrupted&) {
-      result_.outcome = Outcome::kInterrupted;
-      if (team_.size() == 1) note_quantizers();
-      if (!in_training_step_) write_checkpoint_if_asked();
-    } catch (const Diverged&) {
+      run_and_keep();
+    } catch (const Diverged& diverged) {
       result_.outcome = Outcome::kDiverged;
+      result_.diverged_tensor = diverged.tensor;
     }
     collect_figures();
     return std::move(result_);
@@ -100,7 +95,9 @@ class Run {
 
     validates_ = task_ == Task::kTraining && plan_.epochs && options_.validate;
     if (validates_ && workload_.dataset && !workload_.dataset->validation) {
-      notice("{} has no validation split, so there is no validation", options_.data.string());
+      const std::string& problem = workload_.dataset->test_problem;
+      notice("{}, so there is no validation",
+             problem.empty() ? options_.data.string() + " has no validation split" : problem);
       validates_ = false;
     }
     if (team_.exchange(options_.save_logits.empty() ? "" : "yes") !=
@@ -127,7 +124,7 @@ class Run {
   }
 
   void join_team() {
-    team_.require_agreement(shared_settings_of(options_, workload_, plan_, progress()));
+    team_.require_agreement(shared_settings_of(options_, workload_, plan_, progress(), identity_));
     team_.connect(options_.device);
     learner_.average_gradients_with(team_.communicator());
     team_.share(learner_.model().parameters());
@@ -142,23 +139,10 @@ class Run {
           listener_.advanced(activity, done, detail);
         });
     if (team_.rank() == 0) prepare_steps();
-    note_algorithms();
+    keeper_.note_algorithms();
     team_.share(record_.algorithms);
     if (team_.rank() != 0) prepare_steps();
     require_room_for_neighbours();
-  }
-
-  void note_algorithms() {
-    for (const Task task : {Task::kInference, Task::kTraining}) {
-      for (const auto& [problem, algorithm] : learner_.runner(task).choices())
-        record_.algorithms[problem] = algorithm;
-    }
-  }
-
-  void note_quantizers() {
-    if (options_.compile.memory.quantize) {
-      record_.quantizers = team_.exchange(learner_.runner(Task::kTraining).quantizer_state());
-    }
   }
 
   // Each rank alone has found room, in the same free memory.
@@ -186,6 +170,24 @@ class Run {
         learner_.prepare(task, feed(task).rows(steps - 1));
       }
     }
+  }
+
+  void run_and_keep() try {
+    plan_.epochs ? run_epochs() : run_steps();
+    require_same_weights(team_, learner_.model().parameters());
+    keeper_.write_weights();
+    if (!options_.save_logits.empty())
+      std::move(*logits_).write(options_.save_logits, metadata_of(workload_.class_names));
+  } catch (const Interrupted&) {
+    result_.outcome = Outcome::kInterrupted;
+    if (!in_training_step_) keeper_.write_unfinished();
+  } catch (const InputError& error) {
+    // An image that cannot be decoded may first be met hours into the run.
+    if (in_training_step_ || team_.size() > 1 || progress().step == 0) throw;
+    keeper_.write_unfinished();
+    if (!keeper_.last_checkpoint()) throw;
+    fail("{}. The training so far is in {}, which --weights takes", error.what(),
+         keeper_.last_checkpoint()->path.string());
   }
 
   void run_epochs() {
@@ -218,9 +220,10 @@ class Run {
   }
 
   void finish_epoch(EpochTotals totals) {
+    keeper_.require_finite();
     totals.training = std::exchange(progress().unfinished, {});
     progress().epochs.push_back(totals);
-    write_checkpoint_if_asked();
+    keeper_.write_checkpoint();
   }
 
   void run(const Pass& pass) {
@@ -231,7 +234,7 @@ class Run {
     while (share_done(pass, step) < 1) {
       // The ranks stop after the same step.
       if (team_.size() > 1 ? is_team_interrupted_ : interrupt_requested()) {
-        note_quantizers();
+        keeper_.note_quantizers();
         throw Interrupted();
       }
       const double loss = take_step(pass, step);
@@ -243,7 +246,7 @@ class Run {
                          fmt::format("step {}{}, loss {:.4f}", step - pass.first_step, of_all,
                                      pass.totals.loss()));
     }
-    note_quantizers();
+    keeper_.note_quantizers();
     // Each rank has kept running statistics of its own images.
     if (trains) return team_.share(learner_.model().buffers());
     if (pass.totals.images == 0)
@@ -328,27 +331,18 @@ class Run {
       logits_->add(team_, batch.labels.dim(0), logits, batch.real_labels);
   }
 
-  void write_checkpoint_if_asked() {
-    if (options_.checkpoint.empty()) return;
-    note_algorithms();
-    write_checkpoint(options_.checkpoint, record_, learner_.model(), learner_.batches_tracked(),
-                     learner_.optimizer());
-    result_.checkpoint_step = progress().step;
-  }
-
-  void write_outputs() {
-    if (!options_.save.empty()) {
-      SafetensorsWriter file;
-      add_weights(file, learner_.model(), learner_.batches_tracked());
-      file.write(options_.save, {{"format", "pt"}});
-    }
-    if (!options_.save_logits.empty()) std::move(*logits_).write(options_.save_logits);
-  }
-
   void collect_figures() {
     result_.inputs = workload_.inputs;
     result_.classes = workload_.classes;
-    if (workload_.dataset) result_.data_format = workload_.dataset->format;
+    if (const std::optional<Dataset>& data = workload_.dataset) {
+      result_.data_format = data->format;
+      if (does(Task::kInference))
+        result_.scored_split = !data->validation         ? "only"
+                               : data->validates_on_test ? "test"
+                                                         : "validation";
+    }
+    result_.shuffles = workload_.shuffles;
+    result_.checkpoint = keeper_.last_checkpoint();
     result_.warm_up_steps = plan_.warm_up_steps;
     result_.progress = progress();
     const int64_t skipped = training_feed_.skipped_images() + inference_feed_.skipped_images();
@@ -375,8 +369,10 @@ class Run {
   // The one that the run is for, and whose steps it reports.
   Task task_;
   Workload workload_;
+  Settings identity_;
   RunRecord record_;
   Learner learner_;
+  Keeper keeper_;
   Feed training_feed_;
   Feed inference_feed_;
   RunPlan plan_;

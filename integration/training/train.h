@@ -19,8 +19,9 @@ class TrainListener {
 };
 
 // Trains or infers, and writes the weights, logits and checkpoints that `options` asks for. A loss
-// that is not finite ends the run, and leaves the last checkpoint as it is. An interrupt ends it
-// after the step under way, with a checkpoint; before the first step, it throws Interrupted.
+// or a weight that is not finite ends the run, and leaves the last checkpoint as it is. An
+// interrupt ends it after the step under way, with a checkpoint; before the first step, it throws
+// Interrupted.
 RunResult train(const TrainOptions& options, Team& team, TrainListener& listener);
 
 }  // namespace tandem

@@ -3,10 +3,9 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
-#include <set>
+#include <ranges>
 
 #include "integration/models/models.h"
-#include "integration/training/notice.h"
 #include "runtime/error.h"
 #include "runtime/types.h"
 
@@ -31,19 +30,63 @@ void require_tensor(const SafetensorsReader& file, const std::string& name, cons
   }
 }
 
-// The weights of a deeper model hold every tensor of a shallower one, and would load in silence.
-void refuse_extra_tensors(const SafetensorsReader& file, const NamedTensors& state) {
-  std::set<std::string_view> known;
-  for (const NamedTensor& entry : state) known.insert(entry.name);
-  for (const auto& [name, stored] : file.tensors()) {
-    if (known.contains(name) || name.ends_with(kCounter) || name.starts_with(kOptimizerPrefix)) {
-      continue;
+// DataParallel and torch.compile each add a part to the names, wherever they wrap a module.
+std::string unwrapped(std::string name) {
+  for (size_t at = 0, dot = 0; (dot = name.find('.', at)) != std::string::npos;) {
+    const std::string_view part(&name[at], dot - at);
+    if (part == "module" || part == "_orig_mod") {
+      name.erase(at, dot + 1 - at);
+    } else {
+      at = dot + 1;
     }
-    fail(
-        "{}: the model has no place for tensor {:?}: check that these are the weights of this "
-        "--model",
-        file.path().string(), name);
   }
+  return name;
+}
+
+// Finds the names under which a file holds a model's tensors.
+class StoredNames {
+ public:
+  explicit StoredNames(const SafetensorsReader& file) : file_(file) {
+    for (const std::string& name : std::views::keys(file.tensors()))
+      unclaimed_.emplace(unwrapped(name), name);
+  }
+
+  // Gives `name` itself if the file has no such tensor.
+  std::string claim(const std::string& name) {
+    const auto [first, end] = unclaimed_.equal_range(unwrapped(name));
+    // A model may have a part of its own that is called "module".
+    const auto match = std::min_element(first, end, [&](const auto& a, const auto& b) {
+      return distance(a.second, name) < distance(b.second, name);
+    });
+    return match == end ? name : unclaimed_.extract(match).mapped();
+  }
+
+  // The weights of a deeper model hold every tensor of a shallower one, and would load in silence.
+  void refuse_unclaimed() const {
+    for (const std::string& name : std::views::values(unclaimed_)) {
+      if (name.ends_with(kCounter) || name.starts_with(kOptimizerPrefix)) continue;
+      fail(
+          "{}: the model has no place for tensor {:?}: check that these are the weights of this "
+          "--model",
+          file_.path().string(), name);
+    }
+  }
+
+ private:
+  static std::pair<bool, size_t> distance(const std::string& stored, const std::string& name) {
+    return {stored != name && !stored.ends_with("." + name), stored.size()};
+  }
+
+  const SafetensorsReader& file_;
+  std::multimap<std::string, std::string> unclaimed_;
+};
+
+void load_claimed(const SafetensorsReader& file, StoredNames& names, NamedTensors state) {
+  for (auto& [name, tensor] : state) {
+    const std::string stored = names.claim(name);
+    if (name != kDropoutDraws || file.contains(stored)) load_tensor(file, stored, tensor);
+  }
+  names.refuse_unclaimed();
 }
 
 }  // namespace
@@ -55,49 +98,41 @@ NamedTensors state_of(const Module& model) {
 }
 
 std::optional<int64_t> stored_classes(const SafetensorsReader& file) {
-  const std::string name = fmt::format("{}.weight", kHeadName);
+  const std::string name = StoredNames(file).claim(fmt::format("{}.weight", kHeadName));
   if (!file.contains(name)) return std::nullopt;
   const Shape& shape = file.at(name).shape;
   return shape.size() == 2 && shape[0] > 0 ? std::optional(shape[0]) : std::nullopt;
 }
 
-void load_weights(const SafetensorsReader& file, Module& model) {
-  NamedTensors state = state_of(model);
-  const std::optional<int64_t> classes = stored_classes(file);
-  std::optional<int64_t> fresh_classes;
-  for (const auto& [name, tensor] : state) {
-    Shape shape = tensor.shape();
-    if (classes && is_in_head(name) && shape[0] != *classes) {
-      fresh_classes = std::exchange(shape[0], *classes);
-    }
-    require_tensor(file, name, shape);
-  }
-  refuse_extra_tensors(file, state);
-
-  for (auto& [name, tensor] : state) {
-    if (!fresh_classes || !is_in_head(name)) load_tensor(file, name, tensor);
-  }
-  if (fresh_classes) {
-    notice("{} is for {} classes and this run has {}, so the head ({}) starts fresh",
-           file.path().string(), *classes, *fresh_classes, kHeadName);
-  }
+void load_state(const SafetensorsReader& file, NamedTensors state) {
+  StoredNames names(file);
+  load_claimed(file, names, std::move(state));
 }
 
-void load_state(const SafetensorsReader& file, NamedTensors state) {
-  for (auto& [name, tensor] : state) {
-    if (name != kDropoutDraws || file.contains(name)) load_tensor(file, name, tensor);
+void load_all_but_head(const SafetensorsReader& file, NamedTensors state) {
+  StoredNames names(file);
+  for (const auto& [name, tensor] : state) {
+    if (!is_in_head(name)) continue;
+    Shape shape = tensor.shape();
+    shape[0] = stored_classes(file).value_or(shape[0]);
+    require_tensor(file, names.claim(name), shape);
   }
-  refuse_extra_tensors(file, state);
+  std::erase_if(state, [](const NamedTensor& entry) { return is_in_head(entry.name); });
+  load_claimed(file, names, std::move(state));
 }
 
 void load_tensor(const SafetensorsReader& file, const std::string& name, Tensor& tensor) {
   require_tensor(file, name, tensor.shape());
   const std::vector<float> values = file.read_floats(name);
-  if (!std::ranges::all_of(values, [](float value) { return std::isfinite(value); })) {
+  if (!are_finite(values)) {
     fail("{}: tensor {:?} holds a NaN or an infinity: the run that wrote it had diverged",
          file.path().string(), name);
   }
   tensor.assign(Tensor::from_values(tensor.type(), values, tensor.device()));
+}
+
+bool are_finite(std::span<const float> values) {
+  return std::ranges::all_of(values, [](float value) { return std::isfinite(value); });
 }
 
 int64_t stored_batches_tracked(const SafetensorsReader& file) {

@@ -21,11 +21,13 @@ NamedTensors state_of(const Module& model);
 std::optional<int64_t> stored_classes(const SafetensorsReader& file);
 
 // Throws InputError, naming the file and the tensor, unless the file holds just the model's tensors
-// in their shapes. A head for another number of classes is not loaded, with a notice.
-void load_weights(const SafetensorsReader& file, Module& model);
-// The same, where no part may stay fresh.
+// in their shapes. Its names may have the parts that DataParallel and torch.compile add.
 void load_state(const SafetensorsReader& file, NamedTensors state);
+// The same, except that a built-in model's head stays as it is. The file's may be for any classes.
+void load_all_but_head(const SafetensorsReader& file, NamedTensors state);
 void load_tensor(const SafetensorsReader& file, const std::string& name, Tensor& tensor);
+
+bool are_finite(std::span<const float> values);
 
 // PyTorch's batch norms count the batches that they have seen. Nothing here depends on the count,
 // so it is kept outside the model, once for all of them.

@@ -1,7 +1,9 @@
 #include "integration/training/workload.h"
 
 #include "integration/imported/input_values.h"
-#include "integration/training/weights.h"
+#include "integration/training/checkpoint_v1.h"
+#include "integration/training/classes.h"
+#include "integration/training/notice.h"
 #include "ops/tensor_impl.h"
 #include "runtime/error.h"
 
@@ -17,21 +19,26 @@ ImageSize choose_image_size(const TrainOptions& options, const Workload& workloa
   return {side, side};
 }
 
-int64_t choose_classes(const TrainOptions& options, const Workload& workload) {
-  if (options.classes) return *options.classes;
-  if (workload.dataset && !workload.dataset->may_have_more_classes) {
-    return workload.dataset->classes;
-  }
-  const std::optional<int64_t> stored =
-      workload.weights ? stored_classes(*workload.weights) : std::nullopt;
-  return stored.value_or(workload.architecture->default_classes);
+bool began_in_version_1(const Workload& workload) {
+  return workload.resumed && workload.resumed->first_version == 1;
+}
+
+void open_data(const TrainOptions& options, Workload& workload, DataRequest request) {
+  request.class_names = workload.class_names;
+  request.trains = !options.only_inference;
+  request.mirrors_idx = began_in_version_1(workload);
+  workload.dataset = open_dataset(options.data, request);
 }
 
 void use_built_in_model(const TrainOptions& options, Workload& workload) {
   workload.architecture = &find_architecture(options.model);
-  if (!options.data.empty()) workload.dataset = open_dataset(options.data);
+  // A head of another size starts fresh, and owes nothing to the old one's names.
+  if (workload.weights && options.classes && options.classes != stored_classes(*workload.weights))
+    workload.class_names.clear();
+  if (!options.data.empty()) open_data(options, workload, {});
   workload.inputs = {image_field(choose_image_size(options, workload))};
   workload.classes = choose_classes(options, workload);
+  workload.why_head_is_fresh = why_head_is_fresh(options, workload);
 }
 
 // Opens the data, which has a say in the shapes.
@@ -39,7 +46,8 @@ void open_data_for_file(const TrainOptions& options, Workload& workload,
                         imported::ShapeRequest& request) {
   const DataRequest wanted = imported::data_request_of(*workload.file.network);
   if (wanted.inputs.empty()) fail("the model has no input");
-  const Dataset& data = workload.dataset.emplace(open_dataset(options.data, wanted));
+  open_data(options, workload, wanted);
+  const Dataset& data = *workload.dataset;
   for (size_t i = 0; i < data.shapes.size(); ++i) {
     Shape shape = data.shapes[i];
     if (wanted.has_channels_last) shape = {shape[0], shape[2], shape[3], shape[1]};
@@ -59,10 +67,7 @@ void use_model_file(const TrainOptions& options, Workload& workload) {
   const imported::ClassifierLayout& layout = workload.layout.emplace(workload.file.network, shapes);
   workload.inputs = layout.inputs();
   workload.classes = layout.classes();
-  if (options.classes.value_or(workload.classes) != workload.classes) {
-    fail("--num-classes is {}, but {} has {}: export it with a head of that size", *options.classes,
-         options.model, workload.classes);
-  }
+  require_classes_of_file(options, workload);
   layout.give_notices(!options.only_inference);
 }
 
@@ -70,10 +75,18 @@ void use_model_file(const TrainOptions& options, Workload& workload) {
 
 Workload::Workload(const TrainOptions& options) {
   const std::filesystem::path& source = options.resume.empty() ? options.weights : options.resume;
-  if (!source.empty()) weights = std::make_unique<SafetensorsReader>(source);
+  if (!source.empty()) {
+    weights = open_weights(source);
+    class_names = stored_class_names(*weights);
+  }
+  if (!options.resume.empty()) resumed = read_run_record(*weights);
   options.model_file().empty() ? use_built_in_model(options, *this)
                                : use_model_file(options, *this);
+  shuffles = options.shuffle.value_or(!began_in_version_1(*this) || shuffled_in_version_1(dataset));
   if (!dataset) return;
+  // Training on labels that are only numbers may give them other meanings.
+  if (options.learns() || !dataset->class_names.empty() || !why_head_is_fresh.empty())
+    class_names = dataset->class_names;
 
   dataset->train->require_shapes(inputs);
   dataset->require_classes(classes);
@@ -96,7 +109,12 @@ std::unique_ptr<Module> Workload::build(ModelOptions options) const {
   options.random_body = !weights;
   std::unique_ptr<Module> model = architecture->build(options);
   for (const auto& [name, tensor] : state_of(*model)) label_tensor(tensor, {name, Role::kWeights});
-  if (weights) load_weights(*weights, *model);
+  if (!why_head_is_fresh.empty()) {
+    load_all_but_head(*weights, state_of(*model));
+    notice("{}, so the head ({}) starts fresh", why_head_is_fresh, kHeadName);
+  } else if (weights) {
+    load_state(*weights, state_of(*model));
+  }
   return model;
 }
 

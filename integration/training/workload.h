@@ -9,6 +9,7 @@
 #include "integration/imported/classifier.h"
 #include "integration/imported/model_file.h"
 #include "integration/models/models.h"
+#include "integration/training/checkpoint.h"
 #include "integration/training/options.h"
 
 namespace tandem {
@@ -32,10 +33,17 @@ struct Workload {
   std::optional<imported::ClassifierLayout> layout;
   // From --weights or --resume. Null for random weights.
   std::unique_ptr<SafetensorsReader> weights;
+  // From --resume.
+  std::optional<RunRecord> resumed;
   // Empty for the random batch.
   std::optional<Dataset> dataset;
+  bool shuffles = true;
   Fields inputs;
   int64_t classes = 0;
+  // Of the first classes, or of none.
+  ClassNames class_names;
+  // Why the weights' head is not loaded. Empty if it is.
+  std::string why_head_is_fresh;
 };
 
 }  // namespace tandem

@@ -106,7 +106,7 @@ def test_a_quantised_run_resumes_with_the_same_bits() -> None:
             " --opt-level 3 --memory quantize --warm-up=no"
         )
         tandem(f"{flags} -e 3 --save whole.safetensors")
-        tandem(f"{flags} -e 2 --checkpoint part.safetensors")
+        tandem(f"{flags} -e 2 --checkpoint part.safetensors --overwrite")
         tandem(f"{flags} -e 3 --resume part.safetensors --save resumed.safetensors")
         assert tensors_that_differ("whole.safetensors", "resumed.safetensors") == []
 

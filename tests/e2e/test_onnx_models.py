@@ -17,7 +17,7 @@ from test_absent_gpu import PTXAS, entries
 from test_parity import error_of_change
 from versus_onnxruntime import relative_error
 
-ONE_STEP = "--warm-up=no --run-iter 1 --data data.safetensors"
+ONE_STEP = "--warm-up=no --run-iter 1 --shuffle=no --data data.safetensors"
 SIMULATED_GPU = BINARY.parents[1] / "simulated_gpu"
 
 

@@ -82,7 +82,7 @@ def train_in_tandem(case: Case, mode: str) -> tuple[list[float], State]:
     report = tandem_json(
         f"--model {case.model} --mode {mode} -b {case.batch} --dtype {case.dtype} --lr {case.lr}"
         f" --weight-decay 1e-2 --label-smoothing {case.smoothing} --lr-schedule {case.schedule}"
-        f" --warm-up=no --run-iter {case.steps}"
+        f" --warm-up=no --run-iter {case.steps} --shuffle=no"
         " --weights start.safetensors --data data.safetensors --save end.safetensors"
     )
     return report["loss"], load_file("end.safetensors")

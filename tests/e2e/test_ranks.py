@@ -84,7 +84,8 @@ def test_ranks_started_by_hand_match_pytorch_and_each_other(
     flags = (
         f"--model {model} --mode {mode} -b 6 --num-classes 10 --lr 1e-3 --warm-up=no --run-iter 2"
     )
-    flags += f" --data data.safetensors --num-gpu {ranks} --server localhost --port {free_port()}"
+    flags += " --data data.safetensors --shuffle=no"
+    flags += f" --num-gpu {ranks} --server localhost --port {free_port()}"
     # Only rank 0 is given the weights.
     others = [f"{flags} --device {rank} --save end{rank}" for rank in range(1, ranks)]
     with started(
@@ -182,7 +183,9 @@ def test_two_ranks_train_over_tcp_across_network_namespaces() -> None:
 def test_validation_counts_each_image_once() -> None:
     write_image_folders("photos", train=3, val=3)
     Path("photos/val/red/0.jpg").unlink()
-    flags = "--model preact_resnet20 --image-size 8 -b 2 --data photos --only-inference"
+    flags = "--model preact_resnet20 --image-size 8 -b 2 --data photos"
+    tandem(f"{flags} --run-iter 1 --save weights")
+    flags += " --weights weights --only-inference"
     alone = tandem_json(f"{flags} --save-logits alone")["metrics"]
     for ranks in (2, 3):
         together = tandem_json(f"{flags} -n {ranks} --save-logits together")["metrics"]

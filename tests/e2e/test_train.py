@@ -160,7 +160,7 @@ def test_a_nan_ends_the_run_and_spares_the_saved_files(mode: str) -> None:
     Path("old").write_text("earlier weights")
 
     flags = f"{TINY} {mode} --data data.safetensors --warm-up=no --run-iter 4 --save old --json"
-    result = tandem(f"{flags} --checkpoint checkpoint", code=1)
+    result = tandem(f"{flags} --shuffle=no --checkpoint checkpoint", code=1)
     report = parse_json(result.stdout)
     assert report["status"] == "diverged"
     assert report["loss"][0] > 0

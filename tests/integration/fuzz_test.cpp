@@ -162,7 +162,7 @@ TEST_F(Fuzz, Checkpoints) {
     BatchNorm2d model(init, 2);
     Sgd sgd(model.parameters(), {.momentum = 0.9F});
     const SafetensorsReader file(folder_.write("checkpoint", bytes));
-    load_weights(file, model);
+    load_state(file, state_of(model));
     load_optimizer(file, sgd);
     return read_run_record(file).progress.step >= 0 && stored_batches_tracked(file) >= 0;
   });
@@ -195,13 +195,18 @@ TEST_F(Fuzz, Idx) {
 }
 
 TEST_F(Fuzz, Cifar) {
-  for (const auto& [name, labels] : {std::pair("data_batch_1.bin", 1), std::pair("train.bin", 2)}) {
+  using Names = std::vector<std::string>;
+  const Names ten{"data_batch_1.bin", "data_batch_2.bin", "data_batch_3.bin",
+                  "data_batch_4.bin", "data_batch_5.bin", "test_batch.bin"};
+  for (const auto& [names, labels] :
+       {std::pair(ten, 1), std::pair(Names{"train.bin", "test.bin"}, 2)}) {
     const std::string record = std::string(labels, 1) + std::string(3072, 'x');
+    for (const std::string& name : names) folder_.write(name, record);
     search(record + record, 8, [&](const std::string& bytes) {
-      folder_.write(name, bytes);
+      folder_.write(names[names.size() - 2], bytes);
       return load_images();
     });
-    fs::remove(folder_ / name);
+    for (const std::string& name : names) fs::remove(folder_ / name);
   }
 }
 

@@ -1,5 +1,6 @@
 #include <set>
 
+#include "integration/data/folder_split.h"
 #include "integration/data/loader.h"
 #include "tests/integration/data/sample_files.h"
 #include "tests/support/errors.h"
@@ -52,6 +53,46 @@ TEST_F(ImageFolders, MapsValidationClassesByName) {
   EXPECT_THAT(labels_of(*open().validation), ElementsAre(2));
   add({"Validation/bb/1.png"});
   EXPECT_THAT(opening(), FailsWith("Validation/bb is not a class"));
+}
+
+TEST_F(ImageFolders, FallsBackOnTheTestSplit) {
+  const auto inferring = [&] { return open_dataset(folder.path(), {.trains = false}); };
+  add({"train/a/1.png", "train/b/1.png", "test/1.png", "test/unknown/1.png"});
+  EXPECT_EQ(open().validation, nullptr);
+  EXPECT_THAT(open().test_problem, HasSubstr("test has no folder that is named as a class"));
+  EXPECT_THAT(inferring, FailsWith("cannot be scored"));
+  add({"test/b/1.png"});
+  EXPECT_THAT(opening(), FailsWith("test/unknown is not a class"));
+  fs::remove_all(folder / "test/unknown");
+  EXPECT_THAT(files_of(*open().validation), ElementsAre("test/b/1.png"));
+  EXPECT_TRUE(open().validates_on_test);
+  add({"val/a/1.png"});
+  EXPECT_THAT(files_of(*open().validation), ElementsAre("val/a/1.png"));
+  fs::create_directory(folder / "val/b");
+  EXPECT_THAT(opening(), FailsWith("val/b holds no images"));
+  fs::remove(folder / "val/b");
+  fs::remove_all(folder / "train");
+  EXPECT_THAT(files_of(*inferring().train), ElementsAre("val/a/1.png"));
+}
+
+TEST_F(ImageFolders, KeepsTheNumbersOfKnownClasses) {
+  const auto knowing = [&] {
+    return open_dataset(folder.path(), {.class_names = {"c", "a", "b"}});
+  };
+  add({"train/b/1.png", "train/c/1.png", "val/a/1.png"});
+  EXPECT_THAT(labels_of(*knowing().train), ElementsAre(2, 0));
+  EXPECT_THAT(labels_of(*knowing().validation), ElementsAre(1));
+  add({"train/a/1.png", "train/new/1.png"});
+  EXPECT_THAT(knowing().class_names, ElementsAre("a", "b", "c", "new"));
+}
+
+TEST_F(ImageFolders, CountsAllThatImageFolderReads) {
+  for (const char* name : {"1.jpg", "1.JPEG", "1.Png", "1.ppm", "1.BMP", "1.pgm", "1.tif", "1.TIFF",
+                           "1.WebP", ".hidden.png", ".more/1.png"}) {
+    folder.write(std::string("a/") + name, "listed by its name");
+  }
+  add({"a/.1.jpg.partial", "a/.ipynb_checkpoints/1-checkpoint.png"});
+  EXPECT_EQ(open().train->size(), 11);
 }
 
 TEST_F(ImageFolders, GoesByContentAndIgnoresStrayFiles) {
@@ -151,11 +192,37 @@ TEST_F(ImageFolders, AugmentsByTheRandomStream) {
 
 TEST_F(ImageFolders, FingerprintSurvivesAMoveButNoChange) {
   add({"old/a/1.png", "old/b/1.png"});
-  const std::string original = open().fingerprint;
+  const std::string original = fingerprint_of(open());
   fs::rename(folder / "old", folder / "new");
-  EXPECT_EQ(open().fingerprint, original);
+  EXPECT_EQ(fingerprint_of(open()), original);
   add({"new/b/1.png"}, /*seed=*/2);
-  EXPECT_NE(open().fingerprint, original);
+  EXPECT_NE(fingerprint_of(open()), original);
+}
+
+TEST_F(ImageFolders, FingerprintNoticesEachFileOfEitherSplit) {
+  std::vector<std::string> names{"val/a/1.png"};
+  for (int index = 0; index < 50; ++index)
+    names.push_back("train/a/" + std::to_string(index) + ".png");
+  for (const std::string& name : names) folder.write(name, "old");
+  std::set<std::string> seen{fingerprint_of(open())};
+  for (const std::string& name : names) {
+    folder.write(name, "new");
+    seen.insert(fingerprint_of(open()));
+  }
+  EXPECT_EQ(seen.size(), names.size() + 1);
+  EXPECT_FALSE(open().fingerprint().file_times);
+}
+
+TEST_F(ImageFolders, FingerprintOfLargeFoldersHasSizesAndTimes) {
+  add({"a/1.png", "a/2.png"});
+  fs::resize_file(folder / "a/1.png", FolderSplit::kMostBytesToRead);
+  const DataFingerprint original = open().fingerprint();
+  const fs::path small = folder / "a/2.png";
+  fs::last_write_time(small, fs::last_write_time(small) + std::chrono::seconds(1));
+  EXPECT_EQ(fingerprint_of(open()), original.contents.text());
+  EXPECT_NE(open().fingerprint().file_times.value().text(), original.file_times.value().text());
+  fs::resize_file(small, 1);
+  EXPECT_NE(fingerprint_of(open()), original.contents.text());
 }
 
 TEST_F(ImageFolders, LoaderSkipsACutOffJpegAndABrokenLink) {

@@ -25,7 +25,8 @@ struct NumberedSplit : Split {
   int64_t size() const override { return count; }
   int64_t label(int64_t index) const override { return index; }
   std::string label_source(int64_t /*index*/) const override { return "a test"; }
-  bool may_shuffle() const override { return shuffles; }
+  std::filesystem::path source() const override { return "a test"; }
+  void add_to(DataFingerprint& /*fingerprint*/) const override {}
   void load(int64_t index, const Fields& /*inputs*/, Random* random,
             std::span<std::byte* const> rows) const override {
     auto* out = reinterpret_cast<float*>(rows[0]);
@@ -39,7 +40,6 @@ struct NumberedSplit : Split {
   }
 
   int64_t count;
-  bool shuffles = true;
   std::set<int64_t> unreadable;
   int64_t failing = -1;
   std::chrono::milliseconds delay{0};
@@ -169,8 +169,8 @@ TEST(Loader, PutsPaddingAfterTheRealRows) {
 
 TEST(Loader, GivesEachRankItsSliceOfTheGlobalBatch) {
   const auto split = numbered(9);
-  split->shuffles = false;
   LoaderOptions options = options_for(2);
+  options.shuffle = false;
   options.ranks = 2;
   EXPECT_THAT(run(split, options).labels, ElementsAre(0, 1, 4, 5, 8));
   options.rank = 1;
@@ -187,6 +187,14 @@ TEST(Loader, SubstitutesForAnUnreadableImageAndWarnsOnce) {
   EXPECT_EQ(first.warnings, "warning: skipping an image: image 3 is bad\n");
   EXPECT_EQ(run(loader, 1).warnings, "");
   EXPECT_EQ(loader.skipped_images(), 1);
+}
+
+TEST(Loader, RefusesAnUnreadableImageWhereEachMustCount) {
+  LoaderOptions options = options_for(3, LoaderRole::kValidation);
+  options.skips_unreadable = false;
+  Loader loader(numbered(3, {1}), options);
+  loader.start(0);
+  EXPECT_THAT([&] { loader.next(); }, FailsWith("image 1 is bad", "remove it"));
 }
 
 TEST(Loader, FailsWhenNoImageCanBeRead) {

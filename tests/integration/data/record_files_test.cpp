@@ -70,19 +70,35 @@ TEST_F(Idx, TakesOtherSpellingsAndTorchvisionsLayout) {
   other.write("MNIST/raw/train_labels_idx1_ubyte", gzip(labels));
   other.write("MNIST/raw/._train_labels_idx1_ubyte", "stray");
   other.write("MNIST/raw/train_labels_idx1_ubyte.md5", "stray");
-  EXPECT_EQ(open_dataset(other.path()).fingerprint, open().fingerprint);
+  EXPECT_EQ(fingerprint_of(open_dataset(other.path())), fingerprint_of(open()));
   folder.write("train-labels-idx1-ubyte", encode_idx({2}, {1, 3}));
-  EXPECT_NE(open_dataset(other.path()).fingerprint, open().fingerprint);
+  EXPECT_NE(fingerprint_of(open_dataset(other.path())), fingerprint_of(open()));
 }
 
-TEST_F(Idx, AugmentsWithEachShiftAndFlip) {
-  folder.write("train-images-idx3-ubyte", encode_idx({1, 6, 6}, random_bytes(36, 1)));
-  folder.write("train-labels-idx1-ubyte", encode_idx({1}, {0}));
-  const Dataset data = open();
+size_t count_variants(const Dataset& data) {
   Random random{1};
   std::set<std::vector<float>> seen;
-  for (int i = 0; i < 2500; ++i) seen.insert(load(*data.train, 0, {6, 6}, &random));
-  EXPECT_EQ(seen.size(), 9 * 9 * 2);
+  for (int i = 0; i < 2500; ++i)
+    seen.insert(load(*data.train, 0, {data.shapes[0][2], data.shapes[0][3]}, &random));
+  return seen.size();
+}
+
+TEST_F(Idx, AugmentsWithEachShiftAndNoFlip) {
+  folder.write("train-images-idx3-ubyte", encode_idx({1, 6, 6}, random_bytes(36, 1)));
+  folder.write("train-labels-idx1-ubyte", encode_idx({1}, {0}));
+  EXPECT_EQ(count_variants(open()), 9 * 9);
+  EXPECT_EQ(count_variants(open_dataset(folder.path(), {.mirrors_idx = true})), 9 * 9 * 2);
+}
+
+TEST_F(Idx, PrefersTheValidationSplitToTheTestSplit) {
+  add_training_files();
+  folder.write("t10k-images-idx3-ubyte", images);
+  folder.write("t10k-labels-idx1-ubyte", encode_idx({2}, {0, 0}));
+  EXPECT_TRUE(open().validates_on_test);
+  folder.write("val-images-idx3-ubyte", images);
+  folder.write("val-labels-idx1-ubyte", encode_idx({2}, {2, 2}));
+  EXPECT_FALSE(open().validates_on_test);
+  EXPECT_THAT(labels_of(*open().validation), ElementsAre(2, 2));
 }
 
 TEST_F(Idx, NamesWhatIsWrongWithAFile) {
@@ -117,12 +133,12 @@ TEST_F(Idx, RefusesAnAmbiguousOrIncompleteFolder) {
 
 TEST_F(Idx, NeverReadsDamagedGzipAsOtherData) {
   add_training_files();
-  const std::string original = open().fingerprint;
+  const std::string original = fingerprint_of(open());
   int refused = 0;
   for (uint64_t seed = 0; seed < 300; ++seed) {
     folder.write("train-images-idx3-ubyte", mutated(gzip(images), seed));
     try {
-      EXPECT_EQ(open().fingerprint, original) << seed;
+      EXPECT_EQ(fingerprint_of(open()), original) << seed;
     } catch (const InputError& error) {
       EXPECT_THAT(error.what(), testing::HasSubstr("train-images"));
       ++refused;
@@ -140,31 +156,54 @@ std::string record(const Bytes& labels, const Bytes& colour = {0, 0, 0}) {
 }
 
 TEST_F(Cifar, JoinsBatchesAndNormalisesEachChannel) {
-  folder.write("cifar-10-batches-bin/data_batch_1.bin", record({7}, {0, 30, 9}));
-  folder.write("cifar-10-batches-bin/data_batch_2.BIN", record({2}, {200, 10, 9}));
+  const std::string dark = record({7}, {0, 30, 9});
+  const std::string light = record({2}, {200, 10, 9});
+  folder.write("cifar-10-batches-bin/data_batch_1.bin", dark);
+  folder.write("cifar-10-batches-bin/data_batch_2.BIN", light);
+  folder.write("cifar-10-batches-bin/data_batch_3.bin", light);
+  folder.write("cifar-10-batches-bin/data_batch_4.bin", dark);
+  folder.write("cifar-10-batches-bin/data_batch_5.bin", dark + light);
   folder.write("cifar-10-batches-bin/test_batch.bin", record({1}) + record({9}));
   folder.write("cifar-10-batches-bin/batches.meta.txt", "airplane");
   const Dataset data = open();
   EXPECT_EQ(data.classes, 10);
-  EXPECT_THAT(data.shapes, ElementsAre(Shape{2, 3, 32, 32}));
-  EXPECT_THAT(labels_of(*data.train), ElementsAre(7, 2));
+  EXPECT_THAT(data.shapes, ElementsAre(Shape{6, 3, 32, 32}));
+  EXPECT_THAT(labels_of(*data.train), ElementsAre(7, 2, 2, 7, 7, 2));
   EXPECT_THAT(labels_of(*data.validation), ElementsAre(1, 9));
   EXPECT_THAT(load(*data.train, 0, {1, 1}), Pointwise(FloatNear(1e-5F), {-1, 1, 0}));
   EXPECT_THAT([&] { data.require_classes(8); }, FailsWith("test_batch.bin: record 1", "label 9"));
 }
 
-TEST_F(Cifar, TakesTheFineLabelOfCifar100) {
-  folder.write("train.bin", record({19, 99}) + record({3, 40}));
+TEST_F(Cifar, TakesTheFineLabelOfCifar100AndFlips) {
+  const Bytes pixels = random_bytes(3072, 1);
+  folder.write("train.bin",
+               "\x13\x63" + std::string(pixels.begin(), pixels.end()) + record({3, 40}));
+  EXPECT_THAT(opening(), FailsWith("lacks test.bin"));
+  folder.write("test.bin", record({0, 0}));
   EXPECT_EQ(open().classes, 100);
   EXPECT_THAT(labels_of(*open().train), ElementsAre(99, 40));
-  EXPECT_EQ(open().validation, nullptr);
+  EXPECT_EQ(count_variants(open()), 9 * 9 * 2);
+}
+
+TEST_F(Cifar, RefusesAPartOfTheFiles) {
+  const std::array names{"data_batch_1.bin", "data_batch_2.bin", "data_batch_3.bin",
+                         "data_batch_4.bin", "data_batch_5.bin", "test_batch.bin"};
+  for (const char* name : names) folder.write(name, record({1}));
+  for (const char* name : names) {
+    std::filesystem::remove(folder / name);
+    EXPECT_THAT(opening(), FailsWith(std::string("lacks ") + name + "."));
+    folder.write(name, record({1}));
+  }
+  folder.write("data_batch_7.bin", record({1}));
+  EXPECT_THAT(opening(), FailsWith("lacks data_batch_6.bin"));
 }
 
 TEST_F(Cifar, NamesWhatIsWrong) {
   folder.write("data_batch_1", "a pickle");
   EXPECT_THAT(opening(), FailsWith("Python version"));
   folder.write("test_batch.bin", record({1}));
-  EXPECT_THAT(opening(), FailsWith("no data_batch_*.bin"));
+  for (const char number : std::string("2345"))
+    folder.write(std::string("data_batch_") + number + ".bin", record({1}));
   folder.write("data_batch_1.bin", record({1}).substr(0, 100));
   EXPECT_THAT(opening(), FailsWith("data_batch_1.bin is cut off", "3073"));
   folder.write("data_batch_1.bin", record({1}) + record({200}));

@@ -120,6 +120,8 @@ std::string mutated(std::string bytes, uint64_t seed) {
   return bytes;
 }
 
+std::string fingerprint_of(const Dataset& data) { return data.fingerprint().contents.text(); }
+
 std::vector<int64_t> labels_of(const Split& split) {
   std::vector<int64_t> labels(split.size());
   for (int64_t index = 0; index < split.size(); ++index) labels[index] = split.label(index);

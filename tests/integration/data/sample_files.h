@@ -36,6 +36,7 @@ std::string gzip(std::string bytes);
 // Changes a few bytes, and sometimes cuts off the end.
 std::string mutated(std::string bytes, uint64_t seed);
 
+std::string fingerprint_of(const Dataset& data);
 std::vector<int64_t> labels_of(const Split& split);
 std::vector<float> load(const Split& split, int64_t index, ImageSize size, Random* random = nullptr,
                         int64_t channels = 3);

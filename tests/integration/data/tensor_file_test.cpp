@@ -1,5 +1,6 @@
 #include <cstring>
 #include <numeric>
+#include <set>
 
 #include "integration/data/loader.h"
 #include "integration/formats/safetensors.h"
@@ -111,6 +112,20 @@ TEST_F(TensorFile, RefusesIntegersThatTheModelCannotTake) {
   store<uint64_t>("x", DType::kU64, {1}, {UINT64_MAX});
   EXPECT_THAT(taking({"x", DType::kI64}), FailsWith("holds 18446744073709551615"));
   EXPECT_THAT(taking({"y", DType::kI64}), FailsWith("lacks the model's input \"y\""));
+}
+
+TEST_F(TensorFile, FingerprintCoversEveryByte) {
+  std::vector<float> values(100);
+  std::vector<int64_t> labels(100);
+  std::set<std::string> seen;
+  for (size_t row = 0; row < values.size(); ++row) {
+    values[row] = 1;
+    store("images", DType::kF32, {100, 1, 1, 1}, values);
+    seen.insert(fingerprint_of(open(labels)));
+    labels[row] = 1;
+    seen.insert(fingerprint_of(open(labels)));
+  }
+  EXPECT_EQ(seen.size(), 200);
 }
 
 TEST_F(TensorFile, ErrorsNameTheFileAndTheTensor) {
