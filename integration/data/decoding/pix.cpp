@@ -2,6 +2,7 @@
 
 #include <leptonica/allheaders.h>
 
+#include <algorithm>
 #include <cstdio>
 #include <cstring>
 #include <mutex>
@@ -32,6 +33,18 @@ void filter_stderr() {
 
 OwnedPix as_rgb(const OwnedPix& pix) {
   return owned(pixGetDepth(pix.get()) == 32 ? pixClone(pix.get()) : pixConvertTo32(pix.get()));
+}
+
+Image from_grey(const OwnedPix& pix) {
+  Image image({pixGetHeight(pix.get()), pixGetWidth(pix.get())});
+  const auto [height, width] = image.size();
+  uint8_t* out = image.pixel(0);
+  for (int64_t y = 0; y < height; ++y) {
+    const uint32_t* row = pixGetData(pix.get()) + y * pixGetWpl(pix.get());
+    for (int64_t x = 0; x < width; ++x)
+      out = std::fill_n(out, Image::kChannels, GET_DATA_BYTE(row, x));
+  }
+  return image;
 }
 
 }  // namespace
@@ -72,6 +85,7 @@ OwnedPix on_canvas(const OwnedPix& frame, ImageSize canvas, int top, int left, u
 }
 
 Image to_image(const OwnedPix& pix) {
+  if (pixGetDepth(pix.get()) == 8 && pixGetColormap(pix.get()) == nullptr) return from_grey(pix);
   const OwnedPix rgb = as_rgb(pix);
   Image image({pixGetHeight(rgb.get()), pixGetWidth(rgb.get())});
   // Each word has red in its highest byte, and alpha in its lowest, which the next pixel
