@@ -59,8 +59,9 @@ void set_cpu_threads(int count) {
 }
 
 void share_threads(int processes) {
-  if (chosen_threads == 0 && omp_num_threads()) return;
-  chosen_threads = std::max(wanted_threads() / processes, 1);
+  if (processes == 1) return;
+  const int in_all = chosen_threads > 0 ? chosen_threads.load() : cpu_quota();
+  chosen_threads = std::clamp(in_all / processes, 1, wanted_threads());
 }
 
 FixedTeamSize::FixedTeamSize(int threads)

@@ -18,8 +18,8 @@ void parallel_for(int threads, int64_t tasks, const Body& body) {
   parallel_for(threads, tasks, reference);
 }
 
-// Splits the thread count among this many processes, unless it comes from OMP_NUM_THREADS, which is
-// for each process.
+// Splits the thread count among this many processes. OMP_NUM_THREADS is for each of them, as far as
+// the cores go: threads that wait for each other are many times slower on a shared one.
 void share_threads(int processes);
 
 // oneDNN sizes its work for the calling thread's OpenMP count, and hangs or skips a part if a team

@@ -43,7 +43,7 @@ def _no_thread_count(monkeypatch: pytest.MonkeyPatch) -> None:
 
 
 def threads_of(flags: str) -> int:
-    return tandem_json(f"{STEPS} {flags}")["config"]["threads"]
+    return tandem_json(f"{STEPS} --run-iter 1 {flags}")["config"]["threads"]
 
 
 @pytest.mark.parametrize(
@@ -59,17 +59,18 @@ def threads_of(flags: str) -> int:
 def test_kernels_are_right_with_the_threads_that_openmp_gives(
     setting: str, threads: int, mode: str, monkeypatch: pytest.MonkeyPatch
 ) -> None:
-    flags = f"{STEPS} -b 8 --mode {mode}"
+    flags = f"{STEPS} --run-iter 2 -b 8 --mode {mode}"
     want = tandem_json(f"{flags} --threads {threads}")["loss"]
     monkeypatch.setenv(*setting.split("="))
     report = tandem_json(f"{flags} --threads 4")
     assert (report["config"]["threads"], report["loss"]) == (threads, want)
 
 
-def test_omp_num_threads_is_the_default_of_each_process(monkeypatch: pytest.MonkeyPatch) -> None:
+def test_omp_num_threads_is_the_default(monkeypatch: pytest.MonkeyPatch) -> None:
     usual = threads_of("")
     monkeypatch.setenv("OMP_NUM_THREADS", "3,2")
-    assert threads_of("") == threads_of("-n 2") == 3
+    assert threads_of("") == 3
+    assert threads_of("-n 2") == min(3, max(usual // 2, 1))
     assert threads_of("--threads 2") == threads_of("--threads 4 -n 2") == 2
     monkeypatch.setenv("OMP_NUM_THREADS", "many")
     assert threads_of("") == usual
