@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from command import BINARY, TIMEOUT
+from command import BINARY, TIMEOUT, TINY, refusal, write_image_folders
 
 RANDOM = np.random.default_rng(0)
 NOISE = Image.fromarray(RANDOM.integers(256, size=(19, 21, 4), dtype=np.uint8))
@@ -161,6 +161,12 @@ def test_a_whole_image_that_cannot_be_decoded_is_not_skipped() -> None:
     for file in [encoded(noise("RGB"), "JPEG2000"), encoded(noise("F"), "PPM"), run_lengths]:
         Image.open(io.BytesIO(file)).load()
         assert probe(file)[0].startswith("refused: 0 is a ")
+
+
+def test_an_image_that_cannot_be_decoded_stops_the_run() -> None:
+    write_image_folders("data", train=2, val=1)
+    Path("data/train/red/download.jpg").write_bytes(encoded(noise("RGB"), "JPEG2000"))
+    assert "download.jpg is a JPEG 2000" in refusal(f"{TINY} --data data -e 1")
 
 
 FORMATS = ["JPEG", "PNG", "BMP", "PPM", "GIF", "WEBP", "TIFF"]

@@ -81,6 +81,7 @@ Placement rank_of(const std::string& job, int rank, const std::vector<int>& port
 TEST(Rendezvous, PassesOverThePortsOfOtherJobsAndPrograms) {
   std::array<FileDescriptor, 3> held;
   std::vector<int> ports;
+  ports.reserve(held.size());
   for (FileDescriptor& socket : held)
     ports.push_back(port_of(socket = listen_on("127.0.0.1", {0})));
   held[1] = FileDescriptor();
