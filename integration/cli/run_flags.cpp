@@ -38,10 +38,12 @@ void add_data_flags(const FlagGroup& flags, TrainOptions& options) {
 }
 
 void add_threads_flag(const FlagGroup& flags) {
-  flags.text("--threads", "N", "Threads that run kernels, split among local ranks (the CPU quota)",
-             [](const std::string& count) {
-               set_cpu_threads(static_cast<int>(parse_integer(count, 1, kMaxThreads)));
-             });
+  flags.text(
+      "--threads", "N",
+      "Threads that run kernels, split among local ranks (OMP_NUM_THREADS, else the CPU quota)",
+      [](const std::string& count) {
+        set_cpu_threads(static_cast<int>(parse_integer(count, 1, kMaxThreads)));
+      });
 }
 
 void add_device_flags(const FlagGroup& flags, ModeFlags& mode, TrainOptions& options) {

@@ -13,7 +13,7 @@ constexpr const char* kKey = "class_names";
 
 // A folder's name need not be UTF-8, and is then a list of its bytes.
 Json encode(const std::string& name) {
-  const Json text = name;
+  Json text = name;
   if (Json::parse(text.dump(-1, ' ', false, Json::error_handler_t::replace)) == text) return text;
   return std::vector<uint8_t>(name.begin(), name.end());
 }

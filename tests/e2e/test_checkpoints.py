@@ -1,4 +1,4 @@
-"""No checkpoint is lost, taken for whole when it is damaged, or resumed on another model or data."""
+"""No checkpoint is lost, taken for whole when damaged, or resumed on another model or data."""
 
 import os
 import re
