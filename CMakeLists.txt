@@ -131,7 +131,7 @@ install(RUNTIME_DEPENDENCY_SET needed DESTINATION ${own_libraries}
 install(EXPORT Tandem NAMESPACE Tandem:: FILE TandemConfig.cmake DESTINATION ${package_dir})
 write_basic_package_version_file(TandemConfigVersion.cmake COMPATIBILITY AnyNewerVersion)
 install(FILES ${PROJECT_BINARY_DIR}/TandemConfigVersion.cmake DESTINATION ${package_dir})
-install(FILES README.md TYPE DOC)
+install(FILES README.md CHANGELOG.md TYPE DOC)
 install(DIRECTORY docs TYPE DOC)
 
 set(CPACK_GENERATOR TGZ)

@@ -111,7 +111,8 @@ class TileEmitter {
   // In cache, widening each value would take longer than the rest of the loop. A variance needs it.
   bool sums_block_in_f32(const Accumulator& accumulator) const {
     const Accumulator squares{Accumulator::Kind::kSumOfSquares, accumulator.value};
-    return is_cached_ && accumulator.kind == Accumulator::Kind::kSum &&
+    return is_cached_ && nest_.body[accumulator.value].type == DType::kF32 &&
+           accumulator.kind == Accumulator::Kind::kSum &&
            std::ranges::count(nest_.accumulators, squares) == 0;
   }
 
@@ -127,7 +128,7 @@ class TileEmitter {
                                                          accumulators_, mlir::ValueRange{lane}));
         totals.push_back(sums_block_in_f32(nest_.accumulators[i])
                              ? vectors.constant(0)
-                             : vectors.load_total(addresses.back()));
+                             : vectors.load_total(nest_.accumulators[i], addresses.back()));
       }
       // No store touches an operand that is the same in every row.
       Values steady(nest_.loads.size());
@@ -142,8 +143,8 @@ class TileEmitter {
       totals = block_end ? loop(row, block_end, 1, totals, point) : point(row, totals);
       for (size_t i = 0; i < totals.size(); ++i) {
         if (sums_block_in_f32(nest_.accumulators[i])) {
-          totals[i] = vectors.accumulate(Accumulator::Kind::kSum, vectors.load_total(addresses[i]),
-                                         totals[i]);
+          const Accumulator& sum = nest_.accumulators[i];
+          totals[i] = vectors.accumulate(sum, vectors.load_total(sum, addresses[i]), totals[i]);
         }
         vectors.store_total(totals[i], addresses[i]);
       }
@@ -179,20 +180,22 @@ class TileEmitter {
     for (size_t i = 0; i < loads.size(); ++i) {
       if (!loads[i]) loads[i] = load(vectors, i, row, column);
     }
-    const std::vector<Value> values = vectors.compute(nest_.body, loads);
+    const std::vector<Value> values = vectors.compute(nest_, loads);
     const Value* pointer = pointers_.begin() + loads.size();
     for (const auto& [access, value] : nest_.stores) {
       const Value at = offset(access, row, column);
+      const Value scalars =
+          vectors.convert(values[value], nest_.body[value].type, scalar_type_of(access));
       if (access.is_packed) {
-        vectors.store_bits(values[value], *pointer++, at);
+        vectors.store_bits(scalars, *pointer++, at);
       } else {
-        vectors.store(values[value], vectors.address(*pointer++, access.dtype, at), access.dtype);
+        vectors.store(scalars, vectors.address(*pointer++, access.dtype, at), access.dtype);
       }
     }
     Values next;
     for (size_t i = 0; i < totals.size(); ++i) {
-      const auto& [kind, value] = nest_.accumulators[i];
-      next.push_back(vectors.accumulate(kind, totals[i], values[value]));
+      const Accumulator& accumulator = nest_.accumulators[i];
+      next.push_back(vectors.accumulate(accumulator, totals[i], values[accumulator.value]));
     }
     return next;
   }
@@ -228,7 +231,7 @@ std::string tile_key(const LoopNest& nest, TileData data) {
   for (const auto& [access, value] : nest.stores) {
     key += fmt::format("store ${} {}\n", value, describe(access));
   }
-  for (const auto& [kind, value] : nest.accumulators) {
+  for (const auto& [kind, value, is_integer] : nest.accumulators) {
     key += fmt::format("accumulate ${} {}\n", value, static_cast<int>(kind));
   }
   return key;

@@ -9,6 +9,7 @@
 #include <limits>
 #include <numbers>
 
+#include "jit/long_functions.h"
 #include "runtime/error.h"
 #include "runtime/types.h"
 
@@ -18,26 +19,32 @@ namespace arith = mlir::arith;
 namespace LLVM = mlir::LLVM;
 using mlir::Value;
 using Compare = arith::CmpFPredicate;
+using CompareIntegers = arith::CmpIPredicate;
 
 mlir::VectorType VectorEmitter::vector_of(mlir::Type element) const {
   return mlir::VectorType::get({lanes_}, element);
 }
 
+mlir::VectorType VectorEmitter::scalars_of(DType type) const {
+  return vector_of(type == DType::kBool ? b_.getI1Type() : stored_type(type));
+}
+
 // A bf16 is handled as an integer, so that its code needs nothing of the CPU.
 mlir::Type VectorEmitter::stored_type(DType dtype) const {
   if (dtype == DType::kF32) return b_.getF32Type();
+  if (dtype == DType::kF64) return b_.getF64Type();
   if (dtype == DType::kF16) return b_.getF16Type();
   return b_.getIntegerType(8 * size_of(dtype));
 }
 
-Value VectorEmitter::constant(float value) const {
-  return b_.create<arith::ConstantOp>(
-      mlir::DenseElementsAttr::get(vector_of(b_.getF32Type()), value));
-}
-
-Value VectorEmitter::bits(int32_t value) const {
-  return b_.create<arith::ConstantOp>(
-      mlir::DenseElementsAttr::get(vector_of(b_.getI32Type()), value));
+Value VectorEmitter::constant(Number value) const {
+  const mlir::VectorType type = scalars_of(value.dtype());
+  const llvm::APInt pattern(type.getElementTypeBitWidth(), value.bits());
+  if (auto floats = mlir::dyn_cast<mlir::FloatType>(type.getElementType())) {
+    return b_.create<arith::ConstantOp>(
+        mlir::DenseElementsAttr::get(type, llvm::APFloat(floats.getFloatSemantics(), pattern)));
+  }
+  return b_.create<arith::ConstantOp>(mlir::DenseElementsAttr::get(type, pattern));
 }
 
 Value VectorEmitter::address(Value base, DType dtype, Value offset) const {
@@ -52,12 +59,15 @@ Value VectorEmitter::load(Value address, DType dtype, bool is_broadcast) const {
     value = b_.create<LLVM::ShuffleVectorOp>(value, value, llvm::SmallVector<int32_t>(lanes_, 0));
   }
 
-  const mlir::VectorType floats = vector_of(b_.getF32Type());
-  if (dtype == DType::kF32) return value;
-  if (dtype == DType::kF16) return b_.create<arith::ExtFOp>(floats, value);
-  if (dtype == DType::kI64) return b_.create<arith::SIToFPOp>(floats, value);
-  if (dtype != DType::kBF16) return b_.create<arith::UIToFPOp>(floats, value);
-  const Value wide = b_.create<arith::ExtUIOp>(vector_of(b_.getI32Type()), value);
+  return widen(value, dtype);
+}
+
+Value VectorEmitter::widen(Value stored, DType dtype) const {
+  const mlir::VectorType floats = scalars_of(DType::kF32);
+  if (dtype == DType::kBool) return convert(stored, DType::kU8, dtype);
+  if (dtype == DType::kF16) return b_.create<arith::ExtFOp>(floats, stored);
+  if (dtype != DType::kBF16) return stored;
+  const Value wide = b_.create<arith::ExtUIOp>(vector_of(b_.getI32Type()), stored);
   return b_.create<arith::BitcastOp>(floats, b_.create<arith::ShLIOp>(wide, bits(16)));
 }
 
@@ -74,21 +84,19 @@ Value VectorEmitter::byte_of_bit(Value base, Value offset) const {
 Value VectorEmitter::load_bits(Value base, Value offset) const {
   const Value word =
       b_.create<LLVM::LoadOp>(b_.getIntegerType(lanes_), byte_of_bit(base, offset), 1);
-  const Value mask = b_.create<LLVM::BitcastOp>(vector_of(b_.getI1Type()), word);
-  return b_.create<arith::SelectOp>(mask, constant(1), constant(0));
+  return b_.create<LLVM::BitcastOp>(scalars_of(DType::kBool), word);
 }
 
 void VectorEmitter::store_bits(Value value, Value base, Value offset) const {
-  const Value mask = b_.create<arith::CmpFOp>(Compare::UNE, value, constant(0));
-  b_.create<LLVM::StoreOp>(b_.create<LLVM::BitcastOp>(b_.getIntegerType(lanes_), mask),
+  b_.create<LLVM::StoreOp>(b_.create<LLVM::BitcastOp>(b_.getIntegerType(lanes_), value),
                            byte_of_bit(base, offset), 1);
 }
 
 Value VectorEmitter::narrow(Value value, DType dtype) const {
   const mlir::VectorType stored = vector_of(stored_type(dtype));
-  if (dtype == DType::kF32) return value;
+  if (dtype == DType::kBool) return convert(value, dtype, DType::kU8);
   if (dtype == DType::kF16) return b_.create<arith::TruncFOp>(stored, value);
-  if (dtype != DType::kBF16) return b_.create<arith::FPToUIOp>(stored, value);
+  if (dtype != DType::kBF16) return value;
   const Value rounded = rounded_bits(value);
   return b_.create<arith::TruncIOp>(stored, b_.create<arith::ShRUIOp>(rounded, bits(16)));
 }
@@ -118,24 +126,124 @@ Value VectorEmitter::logarithm(Value x) const {
                                   shift);
 }
 
-Value VectorEmitter::call(ScalarFn fn, Value a, Value b, Value c) const {
-  const auto truth = [&](Compare predicate) -> Value {
-    return b_.create<arith::SelectOp>(b_.create<arith::CmpFOp>(predicate, a, b), constant(1),
-                                      constant(0));
+Value VectorEmitter::convert(Value value, DType from, DType to) const {
+  if (from == to) return value;
+  const mlir::VectorType type = scalars_of(to);
+  if (from == DType::kBool)
+    return b_.create<arith::SelectOp>(value, constant({to, 1}), constant({to, 0}));
+  if (to == DType::kBool) {
+    if (is_float(from)) return b_.create<arith::CmpFOp>(Compare::UNE, value, constant({from, 0}));
+    return b_.create<arith::CmpIOp>(CompareIntegers::ne, value, constant({from, 0}));
+  }
+  if (is_float(from)) {
+    if (is_integer(to)) return to_integer(value, from, to);
+    if (to == DType::kF64) return b_.create<arith::ExtFOp>(type, value);
+    return b_.create<arith::TruncFOp>(type, value);
+  }
+  if (is_float(to)) {
+    if (is_unsigned(from)) return b_.create<arith::UIToFPOp>(type, value);
+    return b_.create<arith::SIToFPOp>(type, value);
+  }
+  if (size_of(to) == size_of(from)) return value;
+  if (size_of(to) < size_of(from)) return b_.create<arith::TruncIOp>(type, value);
+  if (is_unsigned(from)) return b_.create<arith::ExtUIOp>(type, value);
+  return b_.create<arith::ExtSIOp>(type, value);
+}
+
+// As `converted`. LLVM's own conversions are undefined outside the range.
+Value VectorEmitter::to_integer(Value x, DType from, DType to) const {
+  const DType wide = to == DType::kU64 ? to : DType::kI64;
+  Value result = wide == DType::kU64 ? Value(b_.create<arith::FPToUIOp>(scalars_of(wide), x))
+                                     : Value(b_.create<arith::FPToSIOp>(scalars_of(wide), x));
+  for (const auto& [predicate, end] :
+       {std::pair(Compare::OGE, INFINITY), std::pair(Compare::OLE, -INFINITY),
+        std::pair(Compare::UNO, 0.0F)}) {
+    const Number limit(wide, end);
+    result = b_.create<arith::SelectOp>(
+        b_.create<arith::CmpFOp>(predicate, x, constant(limit.to(from))), constant(limit), result);
+  }
+  return convert(result, wide, to);
+}
+
+Value VectorEmitter::call(const Instruction& instruction, DType operand_type, Value a, Value b,
+                          Value c) const {
+  if (instruction.fn == ScalarFn::kConvert) return convert(a, operand_type, instruction.type);
+  if (instruction.fn == ScalarFn::kSelect) return b_.create<arith::SelectOp>(a, b, c);
+  return is_float(operand_type) ? call_on_floats(instruction.fn, operand_type, a, b)
+                                : call_on_integers(instruction.fn, operand_type, a, b);
+}
+
+// The two divisors that could trap, 0 and -1, are replaced by 1.
+Value VectorEmitter::divide(ScalarFn fn, DType type, Value a, Value b) const {
+  const auto is = [&](int value) -> Value {
+    return b_.create<arith::CmpIOp>(CompareIntegers::eq, b, constant({type, value}));
   };
+  const auto unless = [&](int divisor, Value then, Value otherwise) -> Value {
+    return b_.create<arith::SelectOp>(is(divisor), then, otherwise);
+  };
+  const Value zero = constant({type, 0});
+  const Value one = constant({type, 1});
+  const Value divisor = unless(0, one, b);
+  if (is_unsigned(type)) {
+    if (fn == ScalarFn::kRem) return b_.create<arith::RemUIOp>(a, divisor);
+    return unless(0, zero, b_.create<arith::DivUIOp>(a, divisor));
+  }
+  if (fn == ScalarFn::kRem) return b_.create<arith::RemSIOp>(a, unless(-1, one, divisor));
+  const Value quotient = b_.create<arith::DivSIOp>(a, unless(-1, one, divisor));
+  return unless(0, zero, unless(-1, b_.create<arith::SubIOp>(zero, a), quotient));
+}
+
+Value VectorEmitter::call_on_integers(ScalarFn fn, DType type, Value a, Value b) const {
+  const auto greater = [&](Value x, Value y) -> Value {
+    return b_.create<arith::CmpIOp>(is_unsigned(type) ? CompareIntegers::ugt : CompareIntegers::sgt,
+                                    x, y);
+  };
+  switch (fn) {
+    case ScalarFn::kNeg:
+      return b_.create<arith::SubIOp>(constant({type, 0}), a);
+    case ScalarFn::kAdd:
+      return b_.create<arith::AddIOp>(a, b);
+    case ScalarFn::kSub:
+      return b_.create<arith::SubIOp>(a, b);
+    case ScalarFn::kMul:
+      return b_.create<arith::MulIOp>(a, b);
+    case ScalarFn::kDiv:
+    case ScalarFn::kRem:
+      return divide(fn, type, a, b);
+    case ScalarFn::kPow: {
+      const Value power = emit_integer_power(b_, a, b);
+      if (is_unsigned(type)) return power;
+      const Value is_large = b_.create<arith::OrIOp>(greater(a, constant({type, 1})),
+                                                     greater(constant({type, -1}), a));
+      const Value vanishes = b_.create<arith::AndIOp>(greater(constant({type, 0}), b), is_large);
+      return b_.create<arith::SelectOp>(vanishes, constant({type, 0}), power);
+    }
+    case ScalarFn::kMax:
+      return b_.create<arith::SelectOp>(greater(a, b), a, b);
+    case ScalarFn::kGreater:
+      return greater(a, b);
+    case ScalarFn::kEqual:
+      return b_.create<arith::CmpIOp>(CompareIntegers::eq, a, b);
+    default:
+      fail_check("integers have the function", __FILE__, __LINE__);
+  }
+}
+
+Value VectorEmitter::call_on_floats(ScalarFn fn, DType type, Value a, Value b) const {
+  const bool is_double = type == DType::kF64;
   switch (fn) {
     case ScalarFn::kNeg:
       return b_.create<arith::NegFOp>(a);
     case ScalarFn::kExp:
-      return b_.create<mlir::math::ExpOp>(a);
+      return is_double ? emit_exp(b_, a) : b_.create<mlir::math::ExpOp>(a);
     case ScalarFn::kLog:
-      return logarithm(a);
+      return is_double ? emit_log(b_, a) : logarithm(a);
     case ScalarFn::kSqrt:
       return b_.create<mlir::math::SqrtOp>(a);
     case ScalarFn::kTanh:
-      return b_.create<mlir::math::TanhOp>(a);
+      return is_double ? emit_tanh(b_, a) : b_.create<mlir::math::TanhOp>(a);
     case ScalarFn::kErf:
-      return b_.create<mlir::math::ErfOp>(a);
+      return is_double ? emit_erf(b_, a) : b_.create<mlir::math::ErfOp>(a);
     case ScalarFn::kFloor:
       return b_.create<mlir::math::FloorOp>(a);
     case ScalarFn::kRoundToBF16:
@@ -153,46 +261,52 @@ Value VectorEmitter::call(ScalarFn fn, Value a, Value b, Value c) const {
       return b_.create<arith::MulFOp>(a, b);
     case ScalarFn::kDiv:
       return b_.create<arith::DivFOp>(a, b);
+    case ScalarFn::kRem:
+      return emit_remainder(b_, a, b);
+    case ScalarFn::kPow:
+      return convert(emit_power(b_, convert(a, type, DType::kF64), convert(b, type, DType::kF64)),
+                     DType::kF64, type);
     case ScalarFn::kMax:
       return maximum(a, b);
     case ScalarFn::kGreater:
-      return truth(Compare::OGT);
+      return b_.create<arith::CmpFOp>(Compare::OGT, a, b);
     case ScalarFn::kEqual:
-      return truth(Compare::OEQ);
-    case ScalarFn::kSelect:
-      return b_.create<arith::SelectOp>(b_.create<arith::CmpFOp>(Compare::UNE, a, constant(0)), b,
-                                        c);
-    case ScalarFn::kLoad:
-    case ScalarFn::kConstant:
-      break;
+      return b_.create<arith::CmpFOp>(Compare::OEQ, a, b);
+    default:
+      fail_check("floats have the function", __FILE__, __LINE__);
   }
-  fail_check("the function has operands", __FILE__, __LINE__);
 }
 
-std::vector<Value> VectorEmitter::compute(const std::vector<Instruction>& body,
-                                          mlir::ValueRange loads) const {
+std::vector<Value> VectorEmitter::compute(const LoopNest& nest, mlir::ValueRange loads) const {
   std::vector<Value> values;
-  for (const auto& [fn, args, number] : body) {
-    if (fn == ScalarFn::kLoad) {
-      values.push_back(loads[args[0]]);
-    } else if (fn == ScalarFn::kConstant) {
-      values.push_back(constant(number));
+  for (const Instruction& instruction : nest.body) {
+    const auto [a, b, c] = instruction.args;
+    if (instruction.fn == ScalarFn::kLoad) {
+      values.push_back(convert(loads[a], scalar_type_of(nest.loads[a]), instruction.type));
+    } else if (instruction.fn == ScalarFn::kConstant) {
+      values.push_back(constant(instruction.constant));
     } else {
-      values.push_back(call(fn, values[args[0]], values[args[1]], values[args[2]]));
+      values.push_back(call(instruction, nest.body[a].type, values[a], values[b], values[c]));
     }
   }
   return values;
 }
 
-Value VectorEmitter::load_total(Value address) const {
-  return b_.create<LLVM::LoadOp>(vector_of(b_.getF64Type()), address, sizeof(double));
+Value VectorEmitter::load_total(const Accumulator& accumulator, Value address) const {
+  return b_.create<LLVM::LoadOp>(scalars_of(accumulator.is_integer ? DType::kI64 : DType::kF64),
+                                 address, sizeof(double));
 }
 
 void VectorEmitter::store_total(Value total, Value address) const {
   b_.create<LLVM::StoreOp>(total, address, sizeof(double));
 }
 
-Value VectorEmitter::accumulate(Accumulator::Kind kind, Value total, Value value) const {
+Value VectorEmitter::accumulate(const Accumulator& accumulator, Value total, Value value) const {
+  const Accumulator::Kind kind = accumulator.kind;
+  if (accumulator.is_integer) {
+    return call_on_integers(kind == Accumulator::Kind::kMax ? ScalarFn::kMax : ScalarFn::kAdd,
+                            DType::kI64, total, value);
+  }
   Value wide = value;
   if (wide.getType() != total.getType()) wide = b_.create<arith::ExtFOp>(total.getType(), value);
   if (kind == Accumulator::Kind::kMax) return maximum(total, wide);

@@ -26,7 +26,8 @@ Tensors apply_op(const Op& op, Tensors inputs, Device device) {
       fail("{}: one input is on {} and another on {}. Create them on the same device.", op.name(),
            device.name(), input.device().name());
     }
-    if (op.traits().autocasts && context.autocast != DType::kF32 && is_float(input.dtype())) {
+    if (op.traits().autocasts && context.autocast != DType::kF32 &&
+        is_single_or_half(input.dtype())) {
       input = cast(input, context.autocast);
     }
   }
@@ -45,7 +46,7 @@ NoGrad::NoGrad() : previous_(std::exchange(op_context().is_taping, false)) {}
 NoGrad::~NoGrad() { op_context().is_taping = previous_; }
 
 Autocast::Autocast(DType dtype) : previous_(op_context().autocast) {
-  if (!is_float(dtype)) fail("Autocast: {} is not a floating-point type", dtype);
+  if (!is_single_or_half(dtype)) fail("Autocast: {} is not f32, bf16 or f16", dtype);
   op_context().autocast = dtype;
 }
 

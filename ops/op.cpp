@@ -9,7 +9,7 @@ void Op::Concept::lacks(std::string_view rule) const {
 Scalars Op::compute(ScalarBuilder& builder, const Scalars& in, TypeSpan out) const {
   Scalars results = self_->compute(builder, in);
   for (size_t i = 0; i < results.size(); ++i) {
-    results[i] = builder.round_to(results[i], out[i].dtype());
+    results[i] = results[i].to(out[i].dtype());
   }
   return results;
 }

@@ -93,7 +93,7 @@ class Op {
   bool has_decomposition() const { return self_->has_decomposition; }
   Tensors decompose(TensorSpan in) const { return self_->decompose(in); }
 
-  // For a map. The results are rounded to the output types.
+  // For a map. The results are converted to the output types.
   Scalars compute(ScalarBuilder& builder, const Scalars& in, TypeSpan out) const;
   Reducer reducer() const { return self_->reducer(); }
   // For any op that `is_loop`.

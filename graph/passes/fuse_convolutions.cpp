@@ -21,7 +21,8 @@ bool is_image(const Access& access) { return access.strides[0] != 0 && !access.i
 
 bool is_expensive(const Instruction& instruction) {
   using enum ScalarFn;
-  return std::ranges::count(std::array{kExp, kLog, kSqrt, kTanh, kErf, kDiv}, instruction.fn) > 0;
+  return std::ranges::count(std::array{kExp, kLog, kSqrt, kTanh, kErf, kDiv, kRem, kPow},
+                            instruction.fn) > 0;
 }
 
 // A convolution on its way to becoming a `FusedConv`, with operands numbered by their values.

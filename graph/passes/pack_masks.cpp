@@ -17,7 +17,7 @@ bool only_asks_if_zero(const LoopProgram& program, int load) {
   };
   const auto reads_it_otherwise = [&](const Instruction& user) {
     const bool asks = user.fn == ScalarFn::kEqual && body[user.args[1]].fn == ScalarFn::kConstant &&
-                      body[user.args[1]].constant == 0;
+                      body[user.args[1]].constant == Number(0);
     return !asks && std::any_of(user.args.begin(), user.args.begin() + arity(user.fn), is_load);
   };
   return std::ranges::none_of(body, reads_it_otherwise) &&
@@ -37,7 +37,7 @@ bool walks_whole_bytes(const Graph& graph, const LoopNest& nest, const NestedAcc
 const Store* maskable_store(const Graph& graph, ValueId value) {
   const Node* node = graph.producer(value);
   const auto* fused = node != nullptr ? node->op.get_if<Fused>() : nullptr;
-  if (fused == nullptr || !is_float(graph.type(value).dtype())) return nullptr;
+  if (fused == nullptr || !is_single_or_half(graph.type(value).dtype())) return nullptr;
   const LoopNest nest(fused->program);
   if (nest.loads.size() + 2 * nest.stores.size() > LoopProgram::kMaxAccesses) return nullptr;
   for (size_t i = 0; i < nest.stores.size(); ++i) {

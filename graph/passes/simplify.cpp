@@ -17,31 +17,27 @@ const T* made_by(const Graph& graph, ValueId value) {
 }
 
 // The value of every element, if they are all the same and known.
-std::optional<float> uniform_value(const Graph& graph, ValueId value) {
+std::optional<Number> uniform_value(const Graph& graph, ValueId value) {
   const Full* full = made_by<Full>(graph, graph.root(value));
   if (full == nullptr) return std::nullopt;
-  return round_to(full->value, full->type.dtype());
+  return full->value.to(full->type.dtype()).to(scalar_type(full->type.dtype()));
 }
 
 // The result of a one-output map whose inputs are all uniform.
-std::optional<float> uniform_result(const Graph& graph, const Op& op,
-                                    const std::vector<ValueId>& inputs, const TensorType& type) {
-  if (op.traits().kind != OpKind::kMap || inputs.empty() || !is_float(type.dtype())) return {};
+std::optional<Number> uniform_result(const Graph& graph, const Op& op,
+                                     const std::vector<ValueId>& inputs, const TensorType& type) {
+  if (op.traits().kind != OpKind::kMap || inputs.empty()) return {};
   ScalarBuilder builder;
   Scalars arguments;
   for (const ValueId input : inputs) {
-    const std::optional<float> value = uniform_value(graph, input);
+    const std::optional<Number> value = uniform_value(graph, input);
     if (!value) return std::nullopt;
     arguments.push_back(builder.constant(*value));
   }
   const Scalar result = op.compute(builder, arguments, {&type, 1})[0];
-  std::vector<float> values(builder.body().size());
-  for (size_t id = 0; id < values.size(); ++id) {
-    const auto& [fn, from, constant] = builder.body()[id];
-    values[id] = fn == ScalarFn::kConstant
-                     ? constant
-                     : evaluate(fn, values[from[0]], values[from[1]], values[from[2]]);
-  }
+  std::vector<Number> values;
+  for (const Instruction& instruction : builder.body())
+    values.push_back(evaluate(instruction, values));
   return values[result.id];
 }
 
@@ -57,8 +53,7 @@ void skip_conversions(const Graph& graph, const Op& op, std::vector<ValueId>& in
     const ValueId source = graph.producer(input)->inputs[0];
     const TensorType& from = graph.type(source);
     const TensorType& to = graph.type(converted);
-    const bool is_exact =
-        is_float(from.dtype()) && (to.dtype() == from.dtype() || to.dtype() == DType::kF32);
+    const bool is_exact = to.dtype() == from.dtype() || to.dtype() == scalar_type(from.dtype());
     const bool transposes = from.shape() == to.shape() && from.layout() != to.layout();
     if (!is_exact || (transposes && op.get_if<Convert>() == nullptr)) continue;
     input = source;
@@ -70,9 +65,8 @@ bool returns_first_input(const Graph& graph, const Op& op, const std::vector<Val
   if (op.get_if<Convert>() != nullptr || op.get_if<Reshape>() != nullptr) return true;
   const auto* elemwise = op.get_if<Elemwise>();
   if (elemwise == nullptr || !elemwise->rule->right_identity) return false;
-  const std::optional<float> right = uniform_value(graph, inputs[1]);
-  return right && std::bit_cast<uint32_t>(*right) ==
-                      std::bit_cast<uint32_t>(*elemwise->rule->right_identity);
+  const std::optional<Number> right = uniform_value(graph, inputs[1]);
+  return right && *right == Number(*elemwise->rule->right_identity).to(right->dtype());
 }
 
 }  // namespace
@@ -91,7 +85,7 @@ Graph simplify(const Graph& graph) {
     } else if (built.type(inputs[0]) == results[0] && returns_first_input(built, node.op, inputs)) {
       out.replace(node.outputs[0], inputs[0]);
     } else {
-      const std::optional<float> value = uniform_result(built, node.op, inputs, results[0]);
+      const std::optional<Number> value = uniform_result(built, node.op, inputs, results[0]);
       if (value) inputs.clear();
       out.emit(node, value ? Op(Full{results[0], *value}) : node.op, inputs);
     }

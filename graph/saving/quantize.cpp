@@ -156,7 +156,7 @@ class Quantizer {
       const ValueId root = graph_.root(input);
       const TensorType& type = graph_.type(root);
       if (outline_.is_early(root) || graph_.producer(root)->origin.phase != Phase::kBackward ||
-          !is_float(type.dtype()))
+          !is_single_or_half(type.dtype()))
         continue;
       if (type.elements() > (largest == kNone ? 1 : graph_.type(largest).elements()))
         largest = root;
@@ -234,7 +234,9 @@ class Quantizer {
       if (load.operand != kInnerOperand) load.operand = out_[node.inputs[load.operand]];
     }
     for (const auto& [instruction, use] : uses) {
-      program.body[instruction] = {ScalarFn::kLoad, {static_cast<int>(program.loads.size())}};
+      program.body[instruction] = {ScalarFn::kLoad,
+                                   {static_cast<int>(program.loads.size())},
+                                   program.body[instruction].type};
       program.loads.push_back(load_of(use.term, use.strides));
     }
     drop_unused_instructions(program);

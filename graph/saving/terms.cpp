@@ -6,7 +6,6 @@
 #include "ops/cpu/tiled_loop.h"
 #include "ops/defs/fused.h"
 #include "ops/defs/fused_conv.h"
-#include "ops/defs/gather.h"
 #include "ops/loops/prune.h"
 
 namespace tandem {
@@ -16,7 +15,7 @@ namespace {
 constexpr int64_t kLeastRows = 16;
 
 std::optional<Coding> shape_of(const TensorType& type) {
-  if (!is_float(type.dtype()) || type.rank() < 2) return std::nullopt;
+  if (!is_single_or_half(type.dtype()) || type.rank() < 2) return std::nullopt;
   int64_t columns = 1;
   for (int axis = 1; axis < type.rank(); ++axis) {
     if (type.strides()[axis] == 1) columns = std::max(columns, type.dim(axis));
@@ -24,10 +23,6 @@ std::optional<Coding> shape_of(const TensorType& type) {
   if (columns % Coding::kColumnStep != 0 || type.elements() / columns < kLeastRows)
     return std::nullopt;
   return Coding{type.dim(0), type.elements() / columns / type.dim(0), columns};
-}
-
-bool is_truth(const Instruction& instruction) {
-  return instruction.fn == ScalarFn::kEqual || instruction.fn == ScalarFn::kGreater;
 }
 
 class TermFinder {
@@ -110,11 +105,6 @@ class TermFinder {
     if (std::ranges::any_of(node.outputs, is_forward) || node.op.get_if<FusedBatch>() != nullptr)
       return false;
 
-    // An index that is nearly right picks another entry.
-    const bool has_indices =
-        node.op.get_if<Gather>() != nullptr || node.op.get_if<GatherGrad>() != nullptr;
-    if (has_indices && is_chosen_[graph_.root(node.inputs[1])]) return false;
-
     const auto* conv = node.op.get_if<FusedConv>();
     if (conv != nullptr && conv->weight != FusedConv::kAbsent &&
         is_chosen_[graph_.root(node.inputs[conv->weight])])
@@ -139,10 +129,14 @@ class TermFinder {
     std::vector<int> load_under(program.body.size(), kNone);
     std::map<int, int> roots;
     const auto note = [&](int id) {
+      // A bool takes one bit, and stays exact.
+      const Instruction& made = program.body[id];
+      if (made.fn == ScalarFn::kConvert && program.body[made.args[0]].type == DType::kBool)
+        id = made.args[0];
       if (known[id] && load_under[id] != kNone) roots[id] = load_under[id];
     };
     for (size_t id = 0; id < program.body.size(); ++id) {
-      const auto& [fn, args, constant] = program.body[id];
+      const auto& [fn, args, type, constant] = program.body[id];
       if (fn == ScalarFn::kLoad) {
         const int operand = program.loads[args[0]].operand;
         known[id] = operand != kInnerOperand && is_known(graph_.root(operand));
@@ -166,6 +160,9 @@ class TermFinder {
     if (program.loads.size() + program.stores.size() + roots.size() >= LoopProgram::kMaxAccesses)
       return false;
     for (const auto& [id, load] : roots) {
+      // An index that is nearly right picks another entry.
+      if (const DType type = program.body[id].type; type != DType::kF32 && type != DType::kBool)
+        return false;
       const Access& lead = program.loads[load];
       const Coding shape = *shape_of(graph_.type(graph_.root(lead.operand)));
       if (program.points() != shape.elements()) return false;
@@ -225,13 +222,13 @@ class TermFinder {
       group.after = std::max(group.after, outline_.made[load.operand]);
       const auto place = static_cast<int>(std::ranges::find(loads, load) - loads.begin());
       if (place == loads.size()) loads.push_back(load);
-      ids.push_back(builders_[number].load(place, load.dtype).id);
+      ids.push_back(builders_[number].load(place, load.dtype, instruction.type).id);
     }
     std::vector<Store>& stores = group.program.stores;
     const int value = ids[term.stores[0].value];
     const auto place =
         static_cast<int>(std::ranges::find(stores, value, &Store::value) - stores.begin());
-    const bool is_mask = is_truth(term.body[term.stores[0].value]);
+    const bool is_mask = term.body[term.stores[0].value].type == DType::kBool;
     if (place == stores.size()) {
       stores.push_back(
           {{kInnerOperand, is_mask ? DType::kU8 : DType::kF32, {shape.columns, 1}, is_mask},

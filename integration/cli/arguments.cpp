@@ -83,6 +83,8 @@ void add_flags(CLI::App& app, Command command, Arguments& arguments, ModeFlags& 
   if (command == Command::kRun) {
     own.path("--input", "A safetensors file with the model's inputs, by name", &arguments.input);
     own.path("-o,--output", "The safetensors file for its outputs", &arguments.output);
+    own.boolean("--training", "Batch norm and dropout do as their nodes say (no)",
+                &arguments.runs_as_written);
   }
   if (command == Command::kCompile) {
     own.path("-o,--output", "Write the model as a .tdm file", &arguments.output);

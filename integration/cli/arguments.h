@@ -39,6 +39,7 @@ struct Arguments {
   std::vector<std::string> modes;
   std::optional<double> tolerance;
   std::filesystem::path input;
+  bool runs_as_written = false;
   std::filesystem::path output;
   AnalysisOptions analysis;
   SweepOptions sweep;

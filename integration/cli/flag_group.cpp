@@ -29,6 +29,11 @@ void FlagGroup::repeated(const std::string& name, const std::string& kind, const
   text(name, kind, help, std::move(set))->take_all()->allow_extra_args(!name.starts_with('-'));
 }
 
+void FlagGroup::ordered(const std::string& name, const std::string& kind, const std::string& help,
+                        Setter set) const {
+  text(name, kind, help, std::move(set))->trigger_on_parse();
+}
+
 void FlagGroup::boolean(const std::string& names, const std::string& help,
                         std::function<void(bool)> set) const {
   text(names, std::string(kBooleanKind), help, [set = std::move(set)](const std::string& value) {

@@ -37,6 +37,9 @@ class FlagGroup {
   // Sets each of its values, and not only the last.
   void repeated(const std::string& name, const std::string& kind, const std::string& help,
                 Setter set) const;
+  // Likewise, and in the order of the line among all such flags.
+  void ordered(const std::string& name, const std::string& kind, const std::string& help,
+               Setter set) const;
   void boolean(const std::string& names, const std::string& help,
                std::function<void(bool)> set) const;
   void path(const std::string& names, const std::string& help, std::filesystem::path* target) const;

@@ -9,7 +9,6 @@
 #include "integration/cli/json_output.h"
 #include "integration/cli/profile_tables.h"
 #include "integration/cli/table.h"
-#include "integration/training/output_paths.h"
 #include "integration/training/report.h"
 #include "profiler/files/massif_file.h"
 #include "profiler/files/profile_file.h"
@@ -120,7 +119,6 @@ ExitCode run_massif(const Arguments& arguments) {
   const fs::path output = arguments.output.empty()
                               ? fs::path(fmt::format("massif.out.{}", getpid()))
                               : arguments.output;
-  check_output_path("--output", output, input_files(options));
 
   const ScratchFolder scratch;
   // Valgrind would cut a path at its first space.

@@ -82,8 +82,8 @@ void write_outputs(const std::filesystem::path& path, const Network& network,
   for (size_t i = 0; i < outputs.size(); ++i) {
     const Array& output = outputs[i];
     file.add_stored(network.names[network.outputs[i]],
-                    {std::string(format_as(output.type)), output.shape,
-                     imported::count_elements(output.shape), output.bytes});
+                    {stored_name(output.type), output.shape, imported::count_elements(output.shape),
+                     output.bytes});
   }
   file.write(path);
 }
@@ -95,7 +95,7 @@ void print_results(const Arguments& arguments, const std::string& title, const N
     Json listed = Json::array();
     for (size_t i = 0; i < outputs.size(); ++i) {
       listed.push_back({{"name", network.names[network.outputs[i]]},
-                        {"dtype", format_as(outputs[i].type)},
+                        {"dtype", stored_name(outputs[i].type)},
                         {"shape", outputs[i].shape}});
     }
     return print_versioned({{"step", title},
@@ -107,8 +107,8 @@ void print_results(const Arguments& arguments, const std::string& title, const N
   }
   fmt::print("{}\n", title);
   for (size_t i = 0; i < outputs.size(); ++i) {
-    fmt::print("{} {}{}\n", one_line(network.names[network.outputs[i]]), outputs[i].type,
-               format_shape(outputs[i].shape));
+    fmt::print("{} {}{}\n", one_line(network.names[network.outputs[i]]),
+               stored_name(outputs[i].type), format_shape(outputs[i].shape));
   }
   if (seconds.empty()) return;
   std::ranges::sort(seconds);
@@ -126,7 +126,9 @@ ExitCode run_inference(const Arguments& arguments) {
   const imported::ModelFile file = imported::open_with_weights(options);
   const Network& network = *file.network;
   const std::vector<Array> inputs = read_given(arguments.input, network);
-  imported::Inference inference(options, file, inputs);
+  imported::Inference inference(
+      options, file, inputs,
+      arguments.runs_as_written ? imported::Purpose::kAsWritten : imported::Purpose::kEvaluation);
   file.network->release_learned_values();
   ProgressDisplay display;
   display.show_tuning(inference.runner().policy());

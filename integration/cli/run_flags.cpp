@@ -116,9 +116,17 @@ void add_sweep_flags(const FlagGroup& flags, SweepOptions& sweep) {
 }
 
 void add_learning_flags(const FlagGroup& flags, TrainOptions& options) {
+  const auto role = [&](bool learns) {
+    return [&options, learns](const std::string& pattern) {
+      options.roles.push_back({pattern, learns});
+    };
+  };
+  flags.ordered("--learn", "PATTERN", "Learn the tensors whose names match, such as 'fc.*'",
+                role(true));
+  flags.ordered("--freeze", "PATTERN", "Hold them fixed; the last match wins", role(false));
   flags.number("--lr", "Learning rate (0.01)", &options.sgd.learning_rate);
   flags.number("--momentum", "SGD's momentum (0.9)", &options.sgd.momentum, 1);
-  flags.number("--weight-decay", "Over all parameters (1e-4)", &options.sgd.weight_decay);
+  flags.number("--weight-decay", "Over all that is learned (1e-4)", &options.sgd.weight_decay);
   flags.text("--lr-schedule", "NAME", "constant, cosine or step (constant)",
              [&](const std::string& name) { options.schedule = parse_schedule(name); });
   flags.number("--label-smoothing", "Of the training loss (0)", &options.label_smoothing, 1);

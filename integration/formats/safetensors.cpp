@@ -296,6 +296,13 @@ void SafetensorsWriter::add_floats(std::string name, Shape shape,
   add(std::move(name), {"F32", type.shape(), sizeof(float), type.elements(), std::move(write)});
 }
 
+void SafetensorsWriter::add_bytes(std::string name, const TensorType& type,
+                                  std::function<std::string()> bytes) {
+  add(std::move(name),
+      {stored_name(type.dtype()), type.shape(), size_of(type.dtype()), type.elements(),
+       [fetch = std::move(bytes)](const Sink& sink) { sink(fetch()); }});
+}
+
 void SafetensorsWriter::add_integers(std::string name, Shape shape, std::vector<int64_t> values) {
   const TensorType type(DType::kI64, std::move(shape));
   TANDEM_CHECK(std::ssize(values) == type.elements());

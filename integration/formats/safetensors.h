@@ -68,6 +68,8 @@ class SafetensorsWriter {
  public:
   // `values` gives the elements in row-major order, whenever they are needed.
   void add_floats(std::string name, Shape shape, std::function<std::vector<float>()> values);
+  // Likewise, for any type.
+  void add_bytes(std::string name, const TensorType& type, std::function<std::string()> bytes);
   void add_integers(std::string name, Shape shape, std::vector<int64_t> values);
   // Its bytes must stay valid until `write`.
   void add_stored(std::string name, const StoredTensor& tensor);

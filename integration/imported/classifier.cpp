@@ -4,51 +4,22 @@
 
 #include <algorithm>
 
+#include "integration/imported/head.h"
 #include "integration/imported/input_shapes.h"
 #include "integration/imported/input_values.h"
 #include "integration/imported/operators/table.h"
 #include "integration/training/notice.h"
-#include "ops/defs/rearrange.h"
 #include "runtime/elements.h"
 #include "runtime/random.h"
 
 namespace tandem::imported {
 namespace {
 
-// As in [N, classes], [N, tokens, classes] and [N, classes, H, W].
-int class_axis(const Shape& shape) { return shape.size() == 3 ? 2 : 1; }
-
-// The loss takes the softmax itself. Nodes that only reshape may follow it.
-void drop_final_softmax(Network& network, ValueNumber output, const std::vector<Shape>& shapes) {
-  for (auto node = network.nodes.rbegin(); node != network.nodes.rend(); ++node) {
-    if (node->outputs[0] != output) {
-      if (std::ranges::count(node->inputs, output) > 0 && node->op != "Shape") return;
-    } else if (find_operator(node->op)->keeps_values) {
-      output = node->inputs[0];
-    } else {
-      const Shape& shape = shapes[output];
-      const Surroundings none;
-      const Call call(*node, network.opset, {}, /*is_folded=*/false, none);
-      if (node->op == "Softmax" && axis_of(call.integer("axis", network.opset < 13 ? 1 : -1),
-                                           static_cast<int>(shape.size())) == class_axis(shape)) {
-        node->op = "Identity";
-      }
-      return;
-    }
-  }
-}
-
-bool has_op(const Network& network, std::string_view op) {
-  return std::ranges::count(network.nodes, op, &Node::op) > 0;
-}
-
-// Folding gives every convolution a bias.
-bool may_have_folded_batch_norm(const Network& network) {
-  const auto has_bias = [](const Node& node) {
-    return node.op != "Conv" || node.input(2) != kAbsent;
-  };
-  return has_op(network, "Conv") && !has_op(network, "BatchNormalization") &&
-         std::ranges::all_of(network.nodes, has_bias);
+// The older exporter names a convolution's weights so once it has folded a batch norm into them.
+bool has_folded_batch_norm(const Network& network) {
+  return std::ranges::any_of(network.weights, [&](const Weight& weight) {
+    return network.names[weight.value].starts_with("onnx::Conv_");
+  });
 }
 
 Fields fields_of(const Network& network, std::vector<Shape> shapes) {
@@ -102,6 +73,7 @@ ClassifierLayout::ClassifierLayout(const std::shared_ptr<Network>& network,
     output_shapes_.push_back(all[output]);
     drop_final_softmax(*network, output, all);
   }
+  objection_ = objection_to_cross_entropy(*network, all);
   for (size_t i = 0; i < output_shapes_.size(); ++i) {
     const Shape& shape = output_shapes_[i];
     if (shape.size() < 2 || shape[0] != shapes[0][0] || count_elements(shape) == 0) continue;
@@ -109,8 +81,18 @@ ClassifierLayout::ClassifierLayout(const std::shared_ptr<Network>& network,
     if (shape[class_axis(shape)] == classes_) scored_.push_back(i);
   }
   if (scored_.empty())
-    fail("no output of the model has the shape [batch, classes, ...]: the first is {}",
-         format_shape(output_shapes_[0]));
+    fail(
+        "the loss, cross-entropy, does not suit the model: no output has the shape [batch, "
+        "classes, ...], and the first is {}",
+        format_shape(output_shapes_[0]));
+}
+
+void ClassifierLayout::require_suitable_head(std::string_view model) const {
+  if (objection_.empty()) return;
+  fail(
+      "the loss, cross-entropy, does not suit {}: {}. It needs one output of logits or class "
+      "probabilities. Without --data, the model can still be timed",
+      model, objection_);
 }
 
 void ClassifierLayout::give_notices(bool trains) const {
@@ -123,11 +105,10 @@ void ClassifierLayout::give_notices(bool trains) const {
         "the logits of the {} classes are the mean of {} over all other axes{}", classes_, names,
         scored_.size() < output_shapes_.size() ? ", and a graph leaves out the other outputs" : "");
   }
-  if (trains && may_have_folded_batch_norm(network)) {
+  if (trains && has_folded_batch_norm(network)) {
     notice(
-        "the model has no BatchNormalization. If its exporter folded that into the convolutions, "
-        "this trains "
-        "another network than the original: export it in training mode, with no constant folding");
+        "the exporter has folded batch norm into the convolutions, so this trains another network "
+        "than the original: export it in training mode, with no constant folding");
   }
 }
 
@@ -150,6 +131,7 @@ Tensor ClassifierLayout::logits(const Values& outputs, Device device) const {
   Tensor total;
   for (const size_t output : scored_) {
     Tensor scores = outputs[output].on(device);
+    if (!is_float(scores.dtype())) scores = cast(scores, DType::kF32);
     std::vector<int> others = axes_of(all_axes(scores.type().rank()), scores.type().rank());
     std::erase_if(others,
                   [&](int axis) { return axis == 0 || axis == class_axis(scores.shape()); });
@@ -161,18 +143,15 @@ Tensor ClassifierLayout::logits(const Values& outputs, Device device) const {
 
 Classifier::Classifier(ClassifierLayout layout, const Model::Options& options)
     : layout_(std::move(layout)), model_(layout_.network(), options) {
-  parameters_ = model_.parameters();
-  buffers_ = model_.buffers();
+  parameters_ = model_.state().learned;
+  buffers_ = model_.state().statistics;
 }
 
 Tensor Classifier::classify(TensorSpan batch) {
   const Network& network = *layout_.network();
   Values inputs;
-  for (size_t i = 0; i < batch.size(); ++i) {
-    Tensor tensor = batch[i];
-    tensor = cast(tensor, running_type(network.inputs[i].type));
-    inputs.emplace_back(tensor, network.inputs[i].type);
-  }
+  for (size_t i = 0; i < batch.size(); ++i)
+    inputs.emplace_back(cast(batch[i], scalar_type(batch[i].dtype())), network.inputs[i].type);
   if (data_request_of(network).has_channels_last) inputs[0] = inputs[0].transposed({0, 2, 3, 1});
   return layout_.logits(model_(inputs, training() ? Purpose::kTraining : Purpose::kEvaluation),
                         batch[0].device());

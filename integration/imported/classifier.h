@@ -12,6 +12,8 @@ class ClassifierLayout {
   // Drops a Softmax that ends the network. Throws InputError if it cannot classify.
   ClassifierLayout(const std::shared_ptr<Network>& network, const std::vector<Shape>& shapes);
 
+  // For real data. Throws InputError unless the network has one output, of logits or probabilities.
+  void require_suitable_head(std::string_view model) const;
   // Tells the user where training this is not what they may expect.
   void give_notices(bool trains) const;
 
@@ -35,6 +37,7 @@ class ClassifierLayout {
   // The outputs that make up the logits.
   std::vector<size_t> scored_;
   int64_t classes_ = 0;
+  std::string objection_;
 };
 
 class Classifier final : public Module {
@@ -43,6 +46,7 @@ class Classifier final : public Module {
 
   // The logits for a batch, which has a tensor for each of the layout's inputs.
   Tensor classify(TensorSpan batch);
+  const Model& model() const { return model_; }
 
  protected:
   Tensor forward(Tensor x) override;

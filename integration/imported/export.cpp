@@ -31,12 +31,12 @@ class Exporter {
     for (const auto& [name, tensor] : state) names[tensor.impl().get()] = &name;
     for (const auto& [tensor, value, update] : graph.captures) {
       numbers_[value] = network_.add_value(*names.at(tensor.impl().get()));
-      network_.weights.push_back({numbers_[value], Array::of(tensor, ElementType::kFloat)});
+      network_.weights.push_back({numbers_[value], Array::of(tensor)});
     }
     numbers_[graph.inputs[0]] = network_.add_value("images");
     const int64_t channels = graph.type(graph.inputs[0]).dim(1);
     network_.inputs.push_back({numbers_[graph.inputs[0]],
-                               ElementType::kFloat,
+                               DType::kF32,
                                {{{0, "batch"}, {channels}, {0, "height"}, {0, "width"}}}});
   }
 
@@ -59,7 +59,8 @@ class Exporter {
            {"dilations", integers(dilation)},
            {"group", integer(groups)}});
     } else if (const auto* norm = op.get_if<BatchNorm>()) {
-      add(node, "BatchNormalization", {{"epsilon", {.numbers = {norm->epsilon}}}});
+      add(node, "BatchNormalization",
+          {{"epsilon", {.numbers = {norm->epsilon}}}, {"training_mode", integer(1)}});
     } else if (const std::optional<float> momentum = momentum_of_statistics(op)) {
       Node& last = network_.nodes.back();
       last.inputs.insert(last.inputs.end(), {numbers_[node.inputs[0]], numbers_[node.inputs[1]]});
@@ -111,15 +112,6 @@ Network network_of(Module& model, int64_t channels) {
   NamedTensors state = model.parameters();
   std::ranges::move(model.buffers(), std::back_inserter(state));
   return Exporter(graph, state).run();
-}
-
-void adopt_weights(Network& network, const NamedTensors& tensors) {
-  std::unordered_map<std::string_view, const Tensor*> by_name;
-  for (const auto& [name, tensor] : tensors) by_name[name] = &tensor;
-  for (Weight& weight : network.weights) {
-    const auto found = by_name.find(network.names[weight.value]);
-    if (found != by_name.end()) weight.array = Array::of(*found->second, weight.array.type);
-  }
 }
 
 }  // namespace tandem::imported

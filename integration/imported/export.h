@@ -9,7 +9,4 @@ namespace tandem::imported {
 // batch and size, and gives "logits".
 Network network_of(Module& model, int64_t channels);
 
-// Gives the network's weights the values that the model's tensors of those names have.
-void adopt_weights(Network& network, const NamedTensors& tensors);
-
 }  // namespace tandem::imported

@@ -1,6 +1,8 @@
 #include "integration/imported/inference.h"
 
 #include "integration/imported/export.h"
+#include "integration/imported/learning.h"
+#include "integration/imported/stored_weights.h"
 #include "integration/training/checkpoint.h"
 #include "integration/training/workload.h"
 #include "ops/tensor_impl.h"
@@ -12,27 +14,38 @@ ModelFile built_in_model(TrainOptions options) {
   options.only_inference = true;
   const Workload workload(options);
   const std::unique_ptr<Module> model = workload.build({.seed = options.seed});
-  return {std::make_shared<Network>(network_of(*model, workload.inputs[0].type.dim(1)))};
+  Network network = network_of(*model, workload.inputs[0].type.dim(1));
+  network.class_names = workload.class_names;
+  return {std::make_shared<Network>(std::move(network))};
+}
+
+ModelFile model_from_file(const TrainOptions& options) {
+  if (options.weights.empty()) return open_model(options.model);
+  const std::shared_ptr<const SafetensorsReader> weights = open_weights(options.weights);
+  ModelFile file = open_model_for(options.model, weights.get());
+  file.network->class_names = stored_class_names(*weights);
+  const std::vector<Weight*> own = file.network->weights_by_value();
+  for (auto& [value, array] : read_stored_values(*file.network, *weights)) {
+    array.owner = weights;
+    own[value]->array = array.to(own[value]->array.type);
+  }
+  return file;
 }
 
 }  // namespace
 
 ModelFile open_with_weights(const TrainOptions& options) {
-  if (options.model_file().empty()) return built_in_model(options);
-  ModelFile file = open_model(options.model);
-  if (options.weights.empty()) return file;
-  const Model model(file.network, {});
-  NamedTensors state = model.parameters();
-  state.insert(state.end(), model.buffers().begin(), model.buffers().end());
-  load_state(*open_weights(options.weights), state);
-  adopt_weights(*file.network, state);
+  ModelFile file =
+      options.model_file().empty() ? built_in_model(options) : model_from_file(options);
+  apply_roles(*file.network, {options.roles});
   return file;
 }
 
 Inference::Inference(const TrainOptions& options, const ModelFile& file,
-                     const std::vector<Array>& inputs)
+                     const std::vector<Array>& inputs, Purpose purpose)
     : device_(options.device),
       dtype_(options.dtype),
+      purpose_(purpose),
       network_(file.network),
       model_(file.network, {.device = options.device, .seed = options.seed}),
       runner_(std::bind_front(&Inference::step, this), options.compile) {
@@ -44,9 +57,9 @@ Inference::Inference(const TrainOptions& options, const ModelFile& file,
     if (count_elements(shapes[i]) == 0) {
       bound = Value::empty(input.type, shapes[i]);
     } else if (input.decides_shape) {
-      bound = Value(Value::constant(inputs[i]).tensor(), input.type).as_constant();
+      bound = Value::constant(inputs[i].to(input.type));
     } else {
-      types_.emplace_back(running_type(input.type), shapes[i]);
+      types_.emplace_back(scalar_type(input.type), shapes[i]);
     }
   }
   announce_input_shapes(*network_, shapes);
@@ -65,13 +78,13 @@ Tensors Inference::step(TensorSpan inputs) {
   outputs_.clear();
   is_computed_.clear();
   Tensors results;
-  for (const Value& output : model_(values, Purpose::kAsWritten)) {
+  for (const Value& output : model_(values, purpose_)) {
     outputs_.push_back(output.is_constant() ? output.array()
                                             : Array{output.type(), output.shape()});
     is_computed_.push_back(!output.is_constant());
     if (is_computed_.back())
       results.push_back(
-          to_layout(cast(output.tensor(), running_type(output.type())), Layout::kRowMajor));
+          to_layout(cast(output.tensor(), scalar_type(output.type())), Layout::kRowMajor));
   }
   return results;
 }
@@ -80,7 +93,7 @@ Tensors Inference::upload(const std::vector<Array>& inputs) const {
   Tensors tensors{full({}, 0, device_)};
   for (size_t i = 0; i < inputs.size(); ++i) {
     if (bound_[i].defined()) continue;
-    tensors.push_back(cast(inputs[i].tensor(device_), types_[tensors.size()].dtype()));
+    tensors.push_back(inputs[i].to(types_[tensors.size()].dtype()).tensor(device_));
     label_tensor(tensors.back(), {network_->names[network_->inputs[i].value], Role::kInputs});
   }
   return tensors;
@@ -89,6 +102,7 @@ Tensors Inference::upload(const std::vector<Array>& inputs) const {
 Tensors Inference::run(const Tensors& uploaded) {
   Tensors results = runner_.run(uploaded);
   device_.backend().stream().synchronize();
+  model_.require_no_fault();
   return results;
 }
 
@@ -96,7 +110,7 @@ std::vector<Array> Inference::download(const Tensors& results) const {
   std::vector<Array> arrays = outputs_;
   auto next = results.begin();
   for (size_t i = 0; i < arrays.size(); ++i) {
-    if (is_computed_[i]) arrays[i] = Array::of(*next++, arrays[i].type);
+    if (is_computed_[i]) arrays[i] = Array::of(*next++).to(arrays[i].type);
   }
   return arrays;
 }

@@ -10,9 +10,7 @@ namespace tandem::imported {
 namespace {
 
 WantedInput wanted(const Network& network, const Input& input) {
-  const StoredTensor same{.dtype = std::string(format_as(input.type))};
-  return {network.names[input.value], same.element_type().value(),
-          input.decides_shape ? 0 : input.index_limit};
+  return {network.names[input.value], input.type, input.decides_shape ? 0 : input.index_limit};
 }
 
 }  // namespace
@@ -44,7 +42,7 @@ std::vector<Array> read_inputs(const std::shared_ptr<const SafetensorsReader>& f
     const std::string& name = network.names[input.value];
     require_suitable(*file, name, wanted(network, input));
     const StoredTensor& tensor = file->at(name);
-    arrays.push_back({*element_type_named(tensor.dtype), tensor.shape, tensor.bytes, file});
+    arrays.push_back({*tensor.element_type(), tensor.shape, tensor.bytes, file});
     try {
       arrays.back().check();
     } catch (const InputError& error) {

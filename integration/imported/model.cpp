@@ -4,7 +4,8 @@
 
 #include "graph/tracer.h"
 #include "integration/imported/input_shapes.h"
-#include "integration/training/weights.h"
+#include "integration/imported/operators/table.h"
+#include "ops/defs/elemwise.h"
 #include "ops/tensor_impl.h"
 
 namespace tandem::imported {
@@ -16,11 +17,17 @@ std::vector<Shape> shapes_of(const Values& values) {
   return shapes;
 }
 
-// After 2^24 calls an f32 could count no further, so it starts again.
-void advance(Tensor& draw) {
-  const NoGrad no_grad;
-  const Tensor next = draw + 1;
-  draw.assign(next * greater(next, draw));
+Value value_of(const Weight& weight, const std::string& name, const Model::Options& options) {
+  const DType type = weight.array.type;
+  const auto stored = options.stored.find(weight.value);
+  const Array& array = stored != options.stored.end() ? stored->second : weight.array;
+  if (!weight.is_on_device()) return Value::constant(array.to(type));
+  Tensor tensor = options.has_values ? array.to(scalar_type(type)).tensor(options.device)
+                                     : full({scalar_type(type), array.shape}, 0, options.device);
+  if (weight.is_filter) tensor = to_layout(tensor, Layout::kChannelsLast);
+  label_tensor(tensor, {name, Role::kWeights});
+  if (weight.role == TensorRole::kLearned) tensor.require_grad();
+  return {tensor, type};
 }
 
 bool drops_out(const Node& node, int opset) {
@@ -31,30 +38,30 @@ bool drops_out(const Node& node, int opset) {
 
 Model::Model(std::shared_ptr<const Network> network, const Options& options)
     : network_(std::move(network)),
-      surroundings_{.device = options.device,
+      surroundings_{.network = network_.get(),
+                    .device = options.device,
                     .updates_statistics = options.updates_statistics,
-                    .seed = options.seed},
+                    .seed = options.seed,
+                    .faults = std::make_shared<FaultFlag>(options.device)},
       weights_(network_->names.size()) {
-  for (const auto& [value, array, role, is_filter] : network_->weights) {
-    if (role == Weight::Role::kConstant) {
-      weights_[value] = Value::constant(array);
-      continue;
-    }
+  for (const Weight& weight : network_->weights) {
     throw_if_interrupted();
-    Tensor tensor = options.has_values ? array.tensor(options.device)
-                                       : full({DType::kF32, array.shape}, 0, options.device);
-    if (is_filter) tensor = to_layout(tensor, Layout::kChannelsLast);
-    const std::string& name = network_->names[value];
-    label_tensor(tensor, {name, Role::kWeights});
-    if (role == Weight::Role::kParameter) tensor.require_grad();
-    (role == Weight::Role::kParameter ? parameters_ : buffers_).push_back({name, tensor});
-    weights_[value] = {tensor, array.type};
+    const std::string& name = network_->names[weight.value];
+    const Value value = weights_[weight.value] = value_of(weight, name, options);
+    if (weight.role == TensorRole::kLiteral) continue;
+    (weight.role == TensorRole::kLearned     ? state_.learned
+     : weight.role == TensorRole::kStatistic ? state_.statistics
+                                             : state_.fixed)
+        .push_back({name, value.tensor()});
   }
-  if (std::ranges::any_of(network_->nodes,
-                          [&](const Node& node) { return drops_out(node, network_->opset); })) {
-    surroundings_.draw = full({}, 0, options.device);
-    buffers_.push_back({std::string(kDropoutDraws), surroundings_.draw});
+  for (const Node& node : network_->nodes) {
+    if (node.op == "BatchNormalization" && !says_training(node, network_->opset) &&
+        node.input(4) != kAbsent)
+      state_.idle_statistics.insert(network_->names[node.inputs[4]]);
   }
+  const auto drops = [&](const Node& node) { return drops_out(node, network_->opset); };
+  if (std::ranges::any_of(network_->nodes, drops))
+    state_.dropout_draws = surroundings_.draw = full({DType::kI64, {}}, 0, options.device);
 }
 
 Values Model::operator()(const Values& inputs, Purpose purpose) {
@@ -63,7 +70,8 @@ Values Model::operator()(const Values& inputs, Purpose purpose) {
   for (size_t i = 0; i < inputs.size(); ++i) values[network_->inputs[i].value] = inputs[i];
   surroundings_.purpose = purpose;
   Values outputs = replay.run(std::move(values), surroundings_);
-  if (surroundings_.draw.defined() && purpose == Purpose::kTraining) advance(surroundings_.draw);
+  if (Tensor& draw = surroundings_.draw; draw.defined() && purpose == Purpose::kTraining)
+    draw.assign(draw + scalar_like(1, draw));
   return outputs;
 }
 

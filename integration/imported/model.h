@@ -1,6 +1,7 @@
 #pragma once
 
 #include "integration/imported/replay.h"
+#include "integration/training/model_state.h"
 #include "tandem/layers.h"
 
 namespace tandem::imported {
@@ -8,6 +9,9 @@ namespace tandem::imported {
 // A network with its weights on a device.
 class Model {
  public:
+  // Values in place of the network's own.
+  using StoredValues = std::map<ValueNumber, Array>;
+
   struct Options {
     Device device;
     // For dropout.
@@ -15,6 +19,7 @@ class Model {
     bool updates_statistics = true;
     // False makes zeros, which inside a trace take no memory.
     bool has_values = true;
+    StoredValues stored;
   };
 
   Model(std::shared_ptr<const Network> network, const Options& options);
@@ -23,9 +28,12 @@ class Model {
   // one whenever the shapes are the same.
   Values operator()(const Values& inputs, Purpose purpose);
 
-  // Under their names in the network.
-  const NamedTensors& parameters() const { return parameters_; }
-  const NamedTensors& buffers() const { return buffers_; }
+  // Under their names in the network. Some fixed tensors are on the CPU, whatever the device.
+  const ModelState& state() const { return state_; }
+
+  // Waits for the device. Throws InputError, which names the node, if a call so far has met an
+  // index outside its table or divided an integer by 0.
+  void require_no_fault() const { surroundings_.faults->throw_if_raised(); }
 
   // The shape of every value, from a trace. It needs no learned values.
   static std::vector<Shape> value_shapes(const std::shared_ptr<const Network>& network,
@@ -41,8 +49,7 @@ class Model {
   Surroundings surroundings_;
   // For each value of the network.
   Values weights_;
-  NamedTensors parameters_;
-  NamedTensors buffers_;
+  ModelState state_;
   std::map<std::pair<std::vector<Shape>, Purpose>, Replay> replays_;
 };
 

@@ -45,10 +45,11 @@ std::string tuning_ground(Device device) {
   return is_gpu(device) ? hardware : fmt::format("{}, {} threads", hardware, cpu_threads());
 }
 
-ModelFile open_model(const fs::path& path) {
+ModelFile open_model(const fs::path& path, const IsStored& as_first_version) {
   const bool is_ours = is_tdm(path);
   return naming(path, [&] {
-    return is_ours ? read_tdm(path) : ModelFile{std::make_shared<Network>(read_onnx(path))};
+    return is_ours ? read_tdm(path, as_first_version != nullptr)
+                   : ModelFile{std::make_shared<Network>(read_onnx(path, as_first_version))};
   });
 }
 

@@ -4,6 +4,7 @@
 #include <filesystem>
 
 #include "graph/split/grid.h"
+#include "integration/imported/first_version.h"
 #include "integration/imported/input_shapes.h"
 #include "integration/training/options.h"
 #include "ops/tuning.h"
@@ -40,7 +41,7 @@ struct ModelFile {
 std::string tuning_ground(Device device);
 
 // Each InputError of these names the file. The second reads no weights, and gives nothing for ONNX.
-ModelFile open_model(const std::filesystem::path& path);
+ModelFile open_model(const std::filesystem::path& path, const IsStored& as_first_version = {});
 std::optional<CompileRecord> read_compile_record(const std::filesystem::path& path);
 
 }  // namespace tandem::imported

@@ -4,6 +4,7 @@
 #include <queue>
 #include <unordered_set>
 
+#include "integration/formats/safetensors.h"
 #include "integration/imported/operators/table.h"
 #include "integration/imported/roles.h"
 #include "runtime/error.h"
@@ -15,24 +16,6 @@ namespace {
 // What defines a value, if no node does.
 constexpr int kUndefined = -1;
 constexpr int kGiven = -2;
-
-void require_numbers(const Network& network) {
-  const auto require = [&](ValueNumber value, ValueNumber least) {
-    if (value < least || value >= std::ssize(network.names))
-      fail("there is no value number {}", value);
-  };
-  for (const Input& input : network.inputs) require(input.value, 0);
-  for (const Weight& weight : network.weights) require(weight.value, 0);
-  for (const ValueNumber output : network.outputs) require(output, 0);
-  for (const Node& node : network.nodes) {
-    for (const ValueNumber value : node.inputs) require(value, kAbsent);
-    for (const ValueNumber value : node.outputs) require(value, kAbsent);
-  }
-  std::unordered_set<std::string_view> seen;
-  for (const std::string& name : network.names) {
-    if (!seen.insert(name).second) fail("two values are named {:?}", name);
-  }
-}
 
 void require_sizes(const Network& network) {
   const auto check = [](const std::string& what, auto&& function) {
@@ -163,7 +146,14 @@ std::string Network::describe(const Input& input) const {
   for (const auto& [size, symbol] : input.shape.value_or(std::vector<Dimension>{{0, "..."}})) {
     sizes.push_back(size > 0 ? fmt::to_string(size) : symbol.empty() ? "?" : one_line(symbol));
   }
-  return fmt::format("{:?} {}[{}]", names[input.value], input.type, fmt::join(sizes, ","));
+  return fmt::format("{:?} {}[{}]", names[input.value], stored_name(input.type),
+                     fmt::join(sizes, ","));
+}
+
+std::vector<Weight*> Network::weights_by_value() {
+  std::vector<Weight*> found(names.size());
+  for (Weight& weight : weights) found[weight.value] = &weight;
+  return found;
 }
 
 void Network::release_learned_values() {
@@ -171,13 +161,31 @@ void Network::release_learned_values() {
     array = Array::owning(array.type, array.shape, std::string(array.bytes));
   };
   for (Weight& weight : weights) {
-    if (weight.role != Weight::Role::kConstant) weight.array.bytes = {};
+    if (weight.is_on_device()) weight.array.bytes = {};
     copy_out(weight.array);
   }
   for (Node& node : nodes) {
     for (auto& [name, attribute] : node.attributes) {
       if (attribute.array) copy_out(*attribute.array);
     }
+  }
+}
+
+void require_numbers(const Network& network) {
+  const auto require = [&](ValueNumber value, ValueNumber least) {
+    if (value < least || value >= std::ssize(network.names))
+      fail("there is no value number {}", value);
+  };
+  for (const Input& input : network.inputs) require(input.value, 0);
+  for (const Weight& weight : network.weights) require(weight.value, 0);
+  for (const ValueNumber output : network.outputs) require(output, 0);
+  for (const Node& node : network.nodes) {
+    for (const ValueNumber value : node.inputs) require(value, kAbsent);
+    for (const ValueNumber value : node.outputs) require(value, kAbsent);
+  }
+  std::unordered_set<std::string_view> seen;
+  for (const std::string& name : network.names) {
+    if (!seen.insert(name).second) fail("two values are named {:?}", name);
   }
 }
 

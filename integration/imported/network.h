@@ -2,10 +2,12 @@
 #pragma once
 
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "integration/imported/array.h"
+#include "integration/tensor_role.h"
 
 namespace tandem::imported {
 
@@ -48,7 +50,7 @@ struct Dimension {
 
 struct Input {
   ValueNumber value = kAbsent;
-  ElementType type = ElementType::kFloat;
+  DType type = DType::kF32;
   // Empty if even the rank is open.
   std::optional<std::vector<Dimension>> shape;
 
@@ -59,13 +61,24 @@ struct Input {
 };
 
 struct Weight {
-  enum class Role : uint8_t { kConstant, kParameter, kStatistic };
+  // Whether a running model holds it on the device. Any other is a constant, and is folded.
+  bool is_on_device() const {
+    return role == TensorRole::kLearned || role == TensorRole::kStatistic ||
+           (is_taken_by_layer && is_float(array.type) && role != TensorRole::kLiteral);
+  }
 
   ValueNumber value = kAbsent;
   Array array;
-
+  // What the file says of it, if anything.
+  std::optional<TensorRole> stated;
+  // Why it is unstated, if that is not just for want of a statement.
+  std::string doubt;
   // The rest is worked out by `complete`.
-  Role role = Role::kConstant;
+  TensorRole role = TensorRole::kLiteral;
+  // A file of weights that lacks it is for another model.
+  bool must_be_stored = false;
+  bool decides_shape = false;
+  bool is_taken_by_layer = false;
   bool is_filter = false;
 };
 
@@ -76,6 +89,8 @@ struct Network {
   // Such as `"images" F32[batch,3,224,224]`.
   std::string describe(const Input& input) const;
 
+  // Null for the other values. The pointers last until a weight is added.
+  std::vector<Weight*> weights_by_value();
   // Lets go of the model's file, but for its constants. It cannot be saved after that, nor give
   // another model its weights.
   void release_learned_values();
@@ -86,7 +101,14 @@ struct Network {
   std::vector<Weight> weights;
   std::vector<Node> nodes;
   std::vector<ValueNumber> outputs;
+  // Parameters that the exporter has folded into other tensors, so that they cannot be learned.
+  std::vector<std::string> lost_parameters;
+  // By their numbers, if its weights came with any.
+  std::vector<std::string> class_names;
 };
+
+// Throws InputError if anything refers to a value that has no name.
+void require_numbers(const Network& network);
 
 // Throws one InputError that lists every operator which is not supported.
 void require_supported(const Network& network);

@@ -1,22 +1,19 @@
-// The only file that includes the ONNX library's headers.
 #include "integration/imported/onnx_file.h"
 
 #include <onnx/defs/schema.h>
-#include <onnx/inliner/inliner.h>
 
 #include <set>
 #include <unordered_map>
 
 #include "integration/imported/external_data.h"
-#include "integration/imported/roles.h"
+#include "integration/imported/onnx_functions.h"
+#include "integration/imported/operators/table.h"
+#include "integration/imported/torch_export.h"
+#include "integration/imported/torch_script.h"
 #include "runtime/error.h"
 
 namespace tandem::imported {
 namespace {
-
-constexpr int kDeepestFunction = 64;
-
-bool is_standard(const std::string& domain) { return domain.empty() || domain == "ai.onnx"; }
 
 onnx::ModelProto parse(const std::filesystem::path& path) {
   const MappedFile file(path);
@@ -32,50 +29,6 @@ onnx::ModelProto parse(const std::filesystem::path& path) {
   if (!model.has_graph()) fail("it has no graph: it is cut off, or is not an ONNX model");
   return model;
 }
-
-// Functions that call each other twice over would inline into billions of nodes.
-class InlinedSize {
- public:
-  explicit InlinedSize(const onnx::ModelProto& model) {
-    for (const onnx::FunctionProto& function : model.functions()) {
-      functions_[key(function.domain(), function.name(), function.overload())] = {&function};
-    }
-  }
-
-  int64_t of(const google::protobuf::RepeatedPtrField<onnx::NodeProto>& nodes, int depth = 0) {
-    if (depth > kDeepestFunction)
-      fail("its functions call themselves, or nest more than {} deep", kDeepestFunction);
-    int64_t total = 0;
-    for (const onnx::NodeProto& node : nodes) {
-      ++total;
-      for (const onnx::AttributeProto& attribute : node.attribute()) {
-        if (attribute.has_g()) total += of(attribute.g().node(), depth + 1);
-        for (const onnx::GraphProto& graph : attribute.graphs())
-          total += of(graph.node(), depth + 1);
-      }
-      if (const auto called = functions_.find(key(node.domain(), node.op_type(), node.overload()));
-          called != functions_.end()) {
-        if (!called->second.size) called->second.size = of(called->second.proto->node(), depth + 1);
-        total += *called->second.size;
-      }
-      if (total > kMostNodes) fail("it has more than {} nodes", kMostNodes);
-    }
-    return total;
-  }
-
- private:
-  struct Function {
-    const onnx::FunctionProto* proto = nullptr;
-    std::optional<int64_t> size;
-  };
-  using Key = std::array<std::string, 3>;
-
-  static Key key(const std::string& domain, const std::string& name, const std::string& overload) {
-    return {is_standard(domain) ? "" : domain, name, overload};
-  }
-
-  std::map<Key, Function> functions_;
-};
 
 // Runs a call of the ONNX library, which throws exceptions of several kinds.
 void checked(const std::string& subject, const std::function<void()>& call) try {
@@ -94,10 +47,35 @@ std::string narrowed(const auto& field, int64_t size) {
   return bytes;
 }
 
+TorchMetadata torch_metadata(const onnx::GraphProto& graph) {
+  const auto add = [](Properties& properties, const auto& owner) {
+    for (const onnx::StringStringEntryProto& entry : owner.metadata_props())
+      properties[entry.key()] = entry.value();
+  };
+  TorchMetadata metadata;
+  add(metadata.graph, graph);
+  const auto add_values = [&](const auto& values) {
+    for (const auto& value : values) {
+      if (value.metadata_props_size() > 0) add(metadata.values[value.name()], value);
+    }
+  };
+  add_values(graph.initializer());
+  add_values(graph.input());
+  add_values(graph.value_info());
+  for (const onnx::NodeProto& node : graph.node()) {
+    Properties own;
+    add(own, node);
+    metadata.calls.push_back(own[std::string(kCallKey)]);
+  }
+  return metadata;
+}
+
 class Reader {
  public:
   Reader(const std::filesystem::path& path, onnx::ModelProto& model)
-      : external_(path), graph_(*model.mutable_graph()) {
+      : external_(path),
+        graph_(*model.mutable_graph()),
+        is_from_pytorch_(model.producer_name() == "pytorch") {
     network_.opset = 0;
     for (const onnx::OperatorSetIdProto& set : model.opset_import()) {
       if (is_standard(set.domain()))
@@ -106,7 +84,7 @@ class Reader {
     if (model.opset_import().empty()) fail("it names no opset, so it may be cut off");
   }
 
-  Network read() && {
+  Network read(const IsStored& as_first_version) && {
     for (const onnx::NodeProto& node : graph_.node()) add_node(node);
     require_supported(network_);
     for (int id = 0; id < graph_.node_size(); ++id) {
@@ -129,7 +107,12 @@ class Reader {
       const ValueNumber value = number_of(output.name());
       if (std::ranges::count(network_.outputs, value) == 0) network_.outputs.push_back(value);
     }
-    untie_merged_weights(network_);
+    if (as_first_version) {
+      part_copies_as_stored(network_, as_first_version);
+    } else if (!adopt_torch_export(network_, torch_metadata(graph_))) {
+      part_named_copies(network_);
+      doubt_folded_copies(network_);
+    }
     complete(network_);
     return std::move(network_);
   }
@@ -166,10 +149,12 @@ class Reader {
       if (given.type() == onnx::AttributeProto::FLOAT) attribute.numbers = {given.f()};
       if (given.has_t()) attribute.array = take_array(*given.mutable_t());
     }
+    if (node.op == "Resize" && is_from_pytorch_)
+      node.attributes[std::string(kAlignsWholeOutput)].integers = {1};
   }
 
   Array take_array(onnx::TensorProto& tensor) {
-    const ElementType type = element_type(tensor.data_type());
+    const DType type = type_of_onnx(tensor.data_type());
     Array array{type, {tensor.dims().begin(), tensor.dims().end()}};
     if (tensor.data_location() == onnx::TensorProto::EXTERNAL) {
       std::map<std::string, std::string> entries;
@@ -178,14 +163,14 @@ class Reader {
       external_.attach(array, entries);
       return array;
     }
-    using enum ElementType;
+    using enum DType;
     const int64_t size = size_of(type);
-    std::string bytes = tensor.has_raw_data()                ? std::move(*tensor.mutable_raw_data())
-                        : type == kFloat                     ? narrowed(tensor.float_data(), size)
-                        : type == kDouble                    ? narrowed(tensor.double_data(), size)
-                        : type == kInt64                     ? narrowed(tensor.int64_data(), size)
-                        : type == kUint32 || type == kUint64 ? narrowed(tensor.uint64_data(), size)
-                                                             : narrowed(tensor.int32_data(), size);
+    std::string bytes = tensor.has_raw_data()          ? std::move(*tensor.mutable_raw_data())
+                        : type == kF32                 ? narrowed(tensor.float_data(), size)
+                        : type == kF64                 ? narrowed(tensor.double_data(), size)
+                        : type == kI64                 ? narrowed(tensor.int64_data(), size)
+                        : type == kU32 || type == kU64 ? narrowed(tensor.uint64_data(), size)
+                                                       : narrowed(tensor.int32_data(), size);
     return Array::owning(type, array.shape, std::move(bytes));
   }
 
@@ -193,7 +178,7 @@ class Reader {
     if (!proto.type().has_tensor_type()) fail("it is not a tensor");
     const onnx::TypeProto::Tensor& type = proto.type().tensor_type();
     Input& input =
-        network_.inputs.emplace_back(number_of(proto.name()), element_type(type.elem_type()));
+        network_.inputs.emplace_back(number_of(proto.name()), type_of_onnx(type.elem_type()));
     if (!type.has_shape()) return;
     input.shape.emplace();
     // Some exporters write -1 for an open size.
@@ -205,6 +190,7 @@ class Reader {
 
   ExternalData external_;
   onnx::GraphProto& graph_;
+  bool is_from_pytorch_;
   Network network_;
   std::unordered_map<std::string, ValueNumber> numbers_;
 };
@@ -248,12 +234,10 @@ std::vector<std::filesystem::path> external_data_files(const std::filesystem::pa
   return {};
 }
 
-Network read_onnx(const std::filesystem::path& path) {
+Network read_onnx(const std::filesystem::path& path, const IsStored& as_first_version) {
   onnx::ModelProto model = parse(path);
-  InlinedSize(model).of(model.graph().node());
-  if (model.functions_size() > 0)
-    checked("its functions", [&] { onnx::inliner::InlineLocalFunctions(model); });
-  return Reader(path, model).read();
+  checked("its functions", [&] { inline_functions(model); });
+  return Reader(path, model).read(as_first_version);
 }
 
 }  // namespace tandem::imported

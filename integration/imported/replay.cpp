@@ -10,7 +10,6 @@
 namespace tandem::imported {
 namespace {
 
-constexpr int64_t kMostFoldedElements = 1 << 28;
 constexpr int64_t kMostFoldedBytes = int64_t{8} << 30;
 
 // Runs ops at once, even inside a trace, as long as their results stay within the limits.
@@ -22,7 +21,7 @@ class Folder final : public Recorder {
   Tensors record(const Op& op, TensorSpan inputs, TypeSpan outputs, Device device,
                  const ValueTag& tag) override {
     for (const TensorType& type : outputs) {
-      if (type.elements() > kMostFoldedElements)
+      if (type.elements() > kMostConstantElements)
         fail("the constant {} has more than 2^28 elements", format_shape(type.shape()));
       bytes_ += type.bytes();
     }

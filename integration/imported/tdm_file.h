@@ -5,14 +5,14 @@
 
 namespace tandem::imported {
 
-inline constexpr int kTdmVersion = 1;
+inline constexpr int kTdmVersion = 2;
 // Of the data's start, and of each array in it.
 inline constexpr int64_t kTdmAlignment = 64;
 
 bool has_tdm_mark(std::string_view bytes);
 
 // These throw InputError, which does not name the file. The arrays stay in the mapped file.
-ModelFile read_tdm(const std::filesystem::path& path);
+ModelFile read_tdm(const std::filesystem::path& path, bool as_first_version = false);
 CompileRecord read_tdm_record(const std::filesystem::path& path);
 
 // Whole or not at all. The record has a shape for each input.

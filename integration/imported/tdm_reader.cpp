@@ -1,6 +1,7 @@
 #include <cstring>
 
 #include "graph/pipeline.h"
+#include "integration/imported/first_version.h"
 #include "integration/imported/tdm_file.h"
 #include "integration/model_file_generated.h"
 #include "runtime/files.h"
@@ -36,8 +37,8 @@ class Reader {
     if (!stored::VerifySizePrefixedModelBuffer(verifier))
       fail("it is damaged: its graph is not well formed");
     model_ = stored::GetSizePrefixedModel(bytes.data());
-    if (model_->format_version() != kTdmVersion) {
-      fail("its format_version is {}, and this Tandem reads {}", model_->format_version(),
+    if (model_->format_version() < 1 || model_->format_version() > kTdmVersion) {
+      fail("its format_version is {}, and this Tandem reads 1 to {}", model_->format_version(),
            kTdmVersion);
     }
     data_ = bytes.substr(data_start);
@@ -75,20 +76,22 @@ class Reader {
     return record;
   }
 
-  Network network() {
+  Network network(bool as_first_version) {
     if (checksum(data_) != model_->data_crc())
       fail("it is damaged: its weights have the wrong checksum");
     Network network{.opset = model_->opset(), .outputs = copy(model_->outputs())};
     for (const flatbuffers::String* name : *model_->names()) network.add_value(text(name));
     for (const stored::Input* given : *model_->inputs()) {
-      Input& input = network.inputs.emplace_back(given->value(), element_type(given->type()));
+      Input& input = network.inputs.emplace_back(given->value(), type_of_onnx(given->type()));
       if (given->shape() == nullptr) continue;
       input.shape.emplace();
       for (const stored::Dimension* dimension : *given->shape())
         input.shape->push_back({dimension->size(), text(dimension->symbol())});
     }
-    for (const stored::Weight* weight : *model_->weights())
-      network.weights.push_back({weight->value(), array(*weight->array())});
+    for (const stored::Weight* given : *model_->weights())
+      network.weights.push_back(weight(*given));
+    network.lost_parameters = texts(model_->lost_parameters());
+    network.class_names = texts(model_->class_names());
     for (const stored::Node* given : *model_->nodes()) {
       Node& node = network.nodes.emplace_back(text(given->op()), text(given->name()),
                                               copy(given->inputs()), copy(given->outputs()));
@@ -99,6 +102,7 @@ class Reader {
                                           : std::nullopt};
       }
     }
+    if (model_->format_version() == 1 && !as_first_version) upgrade_first_version(network);
     complete(network);
     return network;
   }
@@ -125,11 +129,30 @@ class Reader {
     return given->str();
   }
 
+  // The list may be null.
+  std::vector<std::string> texts(
+      const flatbuffers::Vector<flatbuffers::Offset<flatbuffers::String>>* given) {
+    std::vector<std::string> all;
+    for (size_t i = 0; given != nullptr && i < given->size(); ++i)
+      all.push_back(text(given->Get(i)));
+    return all;
+  }
+
+  Weight weight(const stored::Weight& given) {
+    Weight weight{given.value(), array(*given.array())};
+    if (model_->format_version() == 1) return weight;
+    weight.stated = static_cast<TensorRole>(given.role());
+    if (weight.stated < TensorRole::kLiteral || weight.stated > TensorRole::kUnstated)
+      fail("it is damaged: a weight's role is {}", given.role());
+    if (given.doubt() != nullptr) weight.doubt = text(given.doubt());
+    return weight;
+  }
+
   Array array(const stored::Array& given) {
     const auto offset = static_cast<uint64_t>(given.offset());
     if (offset > data_.size() || static_cast<uint64_t>(given.bytes()) > data_.size() - offset)
       fail("it is damaged: a weight lies outside its data");
-    return {element_type(given.type()), copy(given.shape()), data_.substr(offset, given.bytes()),
+    return {type_of_onnx(given.type()), copy(given.shape()), data_.substr(offset, given.bytes()),
             file_};
   }
 
@@ -146,9 +169,9 @@ bool has_tdm_mark(std::string_view bytes) {
          bytes.substr(kMarkOffset).starts_with(stored::ModelIdentifier());
 }
 
-ModelFile read_tdm(const std::filesystem::path& path) {
+ModelFile read_tdm(const std::filesystem::path& path, bool as_first_version) {
   Reader reader(path);
-  return {std::make_shared<Network>(reader.network()), reader.record()};
+  return {std::make_shared<Network>(reader.network(as_first_version)), reader.record()};
 }
 
 CompileRecord read_tdm_record(const std::filesystem::path& path) { return Reader(path).record(); }

@@ -57,7 +57,7 @@ class Writer {
       data_bytes_ += std::ssize(piece);
       data_crc_ = checksum(piece, data_crc_);
     }
-    return stored::CreateArrayDirect(b_, static_cast<int32_t>(array.type), &array.shape, offset,
+    return stored::CreateArrayDirect(b_, onnx_number(array.type), &array.shape, offset,
                                      std::ssize(array.bytes));
   }
 
@@ -77,7 +77,7 @@ class Writer {
     const auto dimension = [&](const Dimension& d) {
       return stored::CreateDimension(b_, d.size, b_.CreateString(d.symbol));
     };
-    return stored::CreateInput(b_, input.value, static_cast<int32_t>(input.type),
+    return stored::CreateInput(b_, input.value, onnx_number(input.type),
                                input.shape ? list(*input.shape, dimension) : 0,
                                b_.CreateVector(record_.shapes.at(network_.names[input.value])));
   }
@@ -86,7 +86,8 @@ class Writer {
     const auto names = b_.CreateVectorOfStrings(network_.names);
     const auto inputs = list(network_.inputs, [&](const Input& item) { return input(item); });
     const auto weights = list(network_.weights, [&](const Weight& weight) {
-      return stored::CreateWeight(b_, weight.value, array(weight.array));
+      return stored::CreateWeight(b_, weight.value, array(weight.array),
+                                  static_cast<uint8_t>(weight.role), b_.CreateString(weight.doubt));
     });
     const auto nodes = list(network_.nodes, [&](const Node& item) { return node(item); });
     const auto choices = list(record_.choices, [&](const auto& entry) {
@@ -98,7 +99,9 @@ class Writer {
         b_.CreateVector(network_.outputs), data_bytes_, data_crc_, record_.trains,
         record_.opt_level, record_.fast_run,
         grid ? b_.CreateVector(Shape{grid->channels, grid->rows, grid->columns}) : 0,
-        b_.CreateString(record_.tuned_on), choices);
+        b_.CreateString(record_.tuned_on), choices,
+        b_.CreateVectorOfStrings(network_.lost_parameters),
+        b_.CreateVectorOfStrings(network_.class_names));
   }
 
   const Network& network_;

@@ -3,31 +3,26 @@
 #include <algorithm>
 #include <numeric>
 
+#include "ops/defs/convert.h"
 #include "ops/defs/rearrange.h"
 #include "tandem/ops.h"
 
 namespace tandem::imported {
 
-Value::Value(Tensor tensor, ElementType type) {
-  // Arithmetic on truths gives floats, and the reverse.
-  if ((type == ElementType::kBool) != (tensor.dtype() == DType::kBool))
-    tensor = cast(tensor, running_type(type));
+Value::Value(Tensor tensor, DType type) {
+  if (!is_single_or_half(type) || !is_single_or_half(tensor.dtype()))
+    tensor = cast(tensor, scalar_type(type));
   *this = Value(State{type, tensor.shape(), tensor});
 }
 
 Value Value::constant(const Array& array) {
   State state{.type = array.type, .shape = array.shape, .is_constant = true};
-  if (count_elements(array.shape) > 0) {
-    state.tensor = is_integer(array.type)
-                       ? Tensor::from_memory({DType::kI64, array.shape}, array.integers().data())
-                       : array.tensor(Device());
-  }
+  if (count_elements(array.shape) > 0) state.tensor = array.tensor(Device());
   return Value(std::move(state));
 }
 
 Value Value::as_constant() const {
   if (is_constant()) return *this;
-  if (is_integer(type())) return constant(Array::of(tensor(), type()));
   return Value(State{type(), shape(), tensor(), /*is_constant=*/true});
 }
 
@@ -42,24 +37,17 @@ const Tensor& Value::tensor() const {
 
 Tensor Value::on(Device device) const {
   const TensorType& held = tensor().type();
-  if (!is_constant() || (device == Device() && held.elements() > 1 && !is_integer(type())))
-    return tensor();
+  if (!is_constant() || (device == Device() && held.elements() > 1)) return tensor();
   // Generated code holds such a value as an immediate.
-  if (held.elements() == 1 && type() != ElementType::kBool) {
-    return full({DType::kF32, shape()}, Array::of(tensor(), ElementType::kFloat).floats()[0],
-                device);
-  }
+  if (held.elements() == 1) return filled(held, Array::of(tensor()).at(0), device);
   Tensor& copy = state_->on_device;
-  if (!copy.defined() || copy.device() != device) {
-    copy = Array::of(tensor(), type() == ElementType::kBool ? type() : ElementType::kFloat)
-               .tensor(device);
-  }
+  if (!copy.defined() || copy.device() != device) copy = Array::of(tensor()).tensor(device);
   return copy;
 }
 
 Array Value::array() const {
   TANDEM_CHECK(is_constant());
-  return is_empty() ? Array{type(), shape()} : Array::of(tensor(), type());
+  return is_empty() ? Array{type(), shape()} : Array::of(tensor()).to(type());
 }
 
 Value Value::transposed(const std::vector<int>& order) const {

@@ -95,16 +95,19 @@ int version_of(const SafetensorsReader& file) {
 }  // namespace
 
 void write_checkpoint(const std::filesystem::path& path, const RunRecord& record,
-                      const Module& model, int64_t batches_tracked, const Sgd* optimizer,
+                      const ModelState& model, int64_t batches_tracked, const Sgd* optimizer,
                       const ClassNames& class_names) {
   SafetensorsWriter file;
   add_weights(file, model, batches_tracked);
+  if (model.dropout_draws.defined())
+    add_tensor(file, std::string(kDropoutDraws), model.dropout_draws);
   if (optimizer != nullptr) {
     for (const auto& [name, tensor] : state_of(*optimizer)) add_tensor(file, name, tensor);
   }
   const Json json{{"first_version", record.first_version}, {"recipe", record.recipe},
                   {"execution", record.execution},         {"progress", encode(record.progress)},
-                  {"algorithms", record.algorithms},       {"quantizers", record.quantizers}};
+                  {"algorithms", record.algorithms},       {"quantizers", record.quantizers},
+                  {"fixed", names_of(model.fixed)}};
   Metadata metadata = metadata_of(class_names);
   metadata[kVersionKey] = fmt::to_string(kCheckpointVersion);
   metadata[kRecordKey] = json.dump(-1, ' ', false, Json::error_handler_t::replace);
@@ -112,11 +115,11 @@ void write_checkpoint(const std::filesystem::path& path, const RunRecord& record
   file.write(path, metadata);
 }
 
-std::optional<std::string> first_not_finite(const Module& model, const Sgd* optimizer) {
-  for (const NamedTensors& state :
-       {state_of(model), optimizer != nullptr ? state_of(*optimizer) : NamedTensors()}) {
+std::optional<std::string> first_not_finite(const ModelState& model, const Sgd* optimizer) {
+  for (const NamedTensors& state : {model.learned, model.statistics,
+                                    optimizer != nullptr ? state_of(*optimizer) : NamedTensors()}) {
     for (const auto& [name, tensor] : state) {
-      if (!are_finite(tensor.values())) return name;
+      if (!is_finite(tensor)) return name;
     }
   }
   return std::nullopt;
@@ -157,6 +160,7 @@ RunRecord read_run_record(const SafetensorsReader& file) {
             .first_version = json.value("first_version", version),
             .recipe = json.at("recipe").get<Settings>(),
             .execution = json.at("execution").get<Settings>(),
+            .fixed = json.value("fixed", std::vector<std::string>()),
             .progress = decode_progress(json.at("progress")),
             .algorithms = json.at("algorithms").get<AlgorithmChoices>(),
             .quantizers = json.value("quantizers", std::vector<std::string>())};
@@ -164,6 +168,15 @@ RunRecord read_run_record(const SafetensorsReader& file) {
     fail("the checkpoint {} is damaged ({}): --weights may still read its weights", path,
          error.what());
   }
+}
+
+std::optional<int> first_version_of(const SafetensorsReader& file) {
+  if (!file.metadata().contains(kRecordKey) || !file.metadata().contains(kVersionKey))
+    return std::nullopt;
+  const Json json =
+      Json::parse(file.metadata().at(kRecordKey), nullptr, /*allow_exceptions=*/false);
+  const bool began_earlier = json.is_object() && json.value("first_version", Json()) == 1;
+  return began_earlier ? 1 : version_of(file);
 }
 
 void load_optimizer(const SafetensorsReader& file, Sgd& optimizer) {

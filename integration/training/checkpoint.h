@@ -23,6 +23,9 @@ struct RunRecord {
   Settings recipe;
   // Only the rounding depends on these.
   Settings execution;
+  // The tensors of the file that the run does not learn, apart from running statistics. Version 1
+  // stored none such.
+  std::vector<std::string> fixed;
   Progress progress;
   AlgorithmChoices algorithms;
   // For each rank. Empty unless the run quantises.
@@ -31,11 +34,11 @@ struct RunRecord {
 
 // `optimizer` may be null.
 void write_checkpoint(const std::filesystem::path& path, const RunRecord& record,
-                      const Module& model, int64_t batches_tracked, const Sgd* optimizer,
+                      const ModelState& model, int64_t batches_tracked, const Sgd* optimizer,
                       const ClassNames& class_names = {});
 
 // The name of the first tensor of a checkpoint that would hold a NaN or an infinity.
-std::optional<std::string> first_not_finite(const Module& model, const Sgd* optimizer);
+std::optional<std::string> first_not_finite(const ModelState& model, const Sgd* optimizer);
 
 // Also true of a checkpoint that is damaged or cut off.
 bool is_checkpoint(const std::filesystem::path& path);
@@ -45,6 +48,8 @@ std::unique_ptr<SafetensorsReader> open_weights(const std::filesystem::path& pat
 
 // Throws InputError if the file is not a checkpoint, is damaged, or is of a later version.
 RunRecord read_run_record(const SafetensorsReader& file);
+// The version in which the file's run began. Empty for a file that is no checkpoint.
+std::optional<int> first_version_of(const SafetensorsReader& file);
 void load_optimizer(const SafetensorsReader& file, Sgd& optimizer);
 
 // Such as "--lr was 0.1 and is now 0.2", for each setting in both. Empty if they all agree.

@@ -23,7 +23,7 @@ std::string describe_unknown_class(const Workload& workload) {
   for (const std::string& name : workload.dataset->class_names) {
     if (std::ranges::find(known, name) != known.end()) continue;
     return fmt::format("the data's class {:?} is not among those of {} ({:?}{})", name,
-                       workload.weights->path().string(),
+                       workload.weights ? workload.weights->path().string() : "the model",
                        fmt::join(std::span(known).first(std::min(known.size(), kMostShown)), ", "),
                        known.size() > kMostShown ? ", ..." : "");
   }

@@ -27,7 +27,7 @@ void Keeper::note_quantizers() {
 void Keeper::require_finite() {
   if (!has_files_) return;
   if (const std::optional<std::string> name =
-          first_not_finite(learner_.model(), learner_.optimizer()))
+          first_not_finite(learner_.state(), learner_.optimizer()))
     throw Diverged(*name);
 }
 
@@ -43,7 +43,7 @@ void Keeper::write_unfinished() {
 void Keeper::write_checkpoint_to(const std::filesystem::path& path) {
   if (path.empty()) return;
   note_algorithms();
-  tandem::write_checkpoint(path, record_, learner_.model(), learner_.batches_tracked(),
+  tandem::write_checkpoint(path, record_, learner_.state(), learner_.batches_tracked(),
                            learner_.optimizer(), workload_.class_names);
   last_checkpoint_ = {path, record_.progress.step};
 }
@@ -51,7 +51,7 @@ void Keeper::write_checkpoint_to(const std::filesystem::path& path) {
 void Keeper::write_weights() {
   if (options_.save.empty()) return;
   SafetensorsWriter file;
-  add_weights(file, learner_.model(), learner_.batches_tracked());
+  add_weights(file, learner_.state(), learner_.batches_tracked());
   Metadata metadata = metadata_of(workload_.class_names);
   metadata["format"] = "pt";
   file.write(options_.save, metadata);

@@ -31,14 +31,18 @@ Learner::Learner(const TrainOptions& options, const Workload& workload, float br
                              .update_statistics = options.track_bn_stats,
                              .branch_weight = branch_weight,
                              .noise_seed = compile_options(options).memory.seed})),
+      state_(workload.state_of(*model_)),
       training_(step_of(Task::kTraining), compile_options(options)),
       inference_(step_of(Task::kInference), compile_options(options)) {
   for (StepRunner* runner : {&training_, &inference_}) runner->split_over(options.split);
   if (workload.weights) batches_tracked_ = stored_batches_tracked(*workload.weights);
+  if (!options.only_inference && state_.learned.empty())
+    fail("{} has nothing to learn: name a tensor with --learn, or give --only-inference",
+         options.model);
   if (options.run_step && !options.only_inference) {
     SgdOptions sgd = options.sgd;
     sgd.loss_scaling = options.dtype == DType::kF16;
-    optimizer_.emplace(model_->parameters(), sgd);
+    optimizer_.emplace(state_.learned, sgd);
   }
 }
 
@@ -116,13 +120,16 @@ float Learner::train(const Batch& batch, float learning_rate, const Meanwhile& m
   if (options_.track_bn_stats) ++batches_tracked_;
   if (meanwhile) meanwhile();
   // The read is queued last, so it waits for the whole step.
-  return loss.item();
+  const float value = loss.item();
+  workload_.require_no_fault(*model_);
+  return value;
 }
 
 std::vector<float> Learner::infer(const Batch& batch, const Meanwhile& meanwhile) {
   const Tensor logits = inference_.run(batch.inputs).front();
   require_budget_kept();
   if (meanwhile) meanwhile();
+  workload_.require_no_fault(*model_);
   return logits.values();
 }
 
@@ -153,7 +160,7 @@ Tensors Learner::training_step(TensorSpan inputs) {
   }
   // As results, the gradients are still computed: the passes would drop what nothing reads.
   Tensors parameters;
-  for (const NamedTensor& parameter : model_->parameters()) parameters.push_back(parameter.tensor);
+  for (const NamedTensor& parameter : state_.learned) parameters.push_back(parameter.tensor);
   std::ranges::copy_if(grad(loss, parameters), std::back_inserter(results), &Tensor::defined);
   return results;
 }

@@ -45,6 +45,7 @@ class Learner {
   std::vector<float> infer(const Batch& batch, const Meanwhile& meanwhile = {});
 
   Module& model() { return *model_; }
+  const ModelState& state() const { return state_; }
   // Null if the weights are never updated.
   Sgd* optimizer() { return optimizer_ ? &*optimizer_ : nullptr; }
   int64_t batches_tracked() const { return batches_tracked_; }
@@ -64,6 +65,7 @@ class Learner {
   TrainOptions options_;
   const Workload& workload_;
   std::unique_ptr<Module> model_;
+  ModelState state_;
   std::optional<Sgd> optimizer_;
   std::shared_ptr<Communicator> communicator_;
   int64_t batches_tracked_ = 0;

@@ -7,8 +7,10 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "graph/split/grid.h"
+#include "integration/tensor_role.h"
 #include "integration/training/schedule.h"
 #include "tandem/compile.h"
 #include "tandem/optimizer.h"
@@ -32,6 +34,8 @@ struct TrainOptions {
   CompileOptions compile;
   std::optional<UnitGrid> split;
 
+  // From --learn and --freeze, in their order.
+  std::vector<RolePattern> roles;
   bool run_step = true;
   bool track_bn_stats = true;
   bool only_inference = false;

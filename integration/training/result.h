@@ -71,6 +71,9 @@ struct RunResult {
   std::string diverged_tensor;
   Fields inputs;
   int64_t classes = 0;
+  // The names of the tensors, in training.
+  std::vector<std::string> learned;
+  std::vector<std::string> fixed;
   // Empty for the random batch.
   std::string data_format;
   // "validation", "test" or "only". Empty if the run scores no data.

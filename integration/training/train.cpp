@@ -1,5 +1,7 @@
 #include "integration/training/train.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <cmath>
 
@@ -46,6 +48,7 @@ class Run {
     if (options.compile.fast_run)
       record_.algorithms.merge(workload_.file.choices_for(options.device));
     workload_.release_files();
+    list_roles();
     make_plan();
     join_team();
     compile();
@@ -82,6 +85,15 @@ class Run {
   Feed& feed(Task task) { return task == Task::kTraining ? training_feed_ : inference_feed_; }
   Progress& progress() { return record_.progress; }
   bool does(Task task) const { return task == task_ || (task == Task::kInference && validates_); }
+
+  void list_roles() {
+    if (task_ != Task::kTraining) return;
+    result_.learned = names_of(learner_.state().learned);
+    result_.fixed = names_of(learner_.state().fixed);
+    if (workload_.architecture != nullptr && result_.fixed.empty()) return;
+    notice("learned: {}", some_names(result_.learned));
+    notice("fixed: {}", result_.fixed.empty() ? "nothing" : some_names(result_.fixed));
+  }
 
   void make_plan() {
     if (task_ == Task::kTraining) drop_lone_last_image();
@@ -124,7 +136,9 @@ class Run {
   }
 
   void join_team() {
-    team_.require_agreement(shared_settings_of(options_, workload_, plan_, progress(), identity_));
+    Settings settings = shared_settings_of(options_, workload_, plan_, progress(), identity_);
+    settings["the set of fixed tensors"] = fmt::format("{}", result_.fixed);
+    team_.require_agreement(settings);
     team_.connect(options_.device);
     learner_.average_gradients_with(team_.communicator());
     team_.share(learner_.model().parameters());

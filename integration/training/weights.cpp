@@ -2,10 +2,13 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstring>
 #include <limits>
 #include <ranges>
 
+#include "integration/imported/array.h"
 #include "integration/models/models.h"
+#include "runtime/elements.h"
 #include "runtime/error.h"
 #include "runtime/types.h"
 
@@ -64,7 +67,8 @@ class StoredNames {
   // The weights of a deeper model hold every tensor of a shallower one, and would load in silence.
   void refuse_unclaimed() const {
     for (const std::string& name : std::views::values(unclaimed_)) {
-      if (name.ends_with(kCounter) || name.starts_with(kOptimizerPrefix)) continue;
+      if (name.ends_with(kCounter) || name.starts_with(kOptimizerPrefix) || name == kDropoutDraws)
+        continue;
       fail(
           "{}: the model has no place for tensor {:?}: check that these are the weights of this "
           "--model",
@@ -81,20 +85,48 @@ class StoredNames {
   std::multimap<std::string, std::string> unclaimed_;
 };
 
-void load_claimed(const SafetensorsReader& file, StoredNames& names, NamedTensors state) {
-  for (auto& [name, tensor] : state) {
-    const std::string stored = names.claim(name);
-    if (name != kDropoutDraws || file.contains(stored)) load_tensor(file, stored, tensor);
+// `fresh_rows` is for a head that is not loaded: the rows that the file's has.
+void load_built_in(const SafetensorsReader& file, const ModelState& state,
+                   std::optional<int64_t> fresh_rows) {
+  NamedTensors tensors;
+  std::vector<WantedTensor> wanted;
+  for (const NamedTensors* group : {&state.learned, &state.fixed, &state.statistics}) {
+    for (const NamedTensor& entry : *group) {
+      tensors.push_back(entry);
+      wanted.push_back({entry.name, entry.tensor.shape()});
+      if (fresh_rows && is_in_head(entry.name)) wanted.back().shape[0] = *fresh_rows;
+    }
   }
-  names.refuse_unclaimed();
+  const std::vector<std::string> names = match_tensors(file, wanted);
+  for (size_t i = 0; i < names.size(); ++i) {
+    if (!fresh_rows || !is_in_head(wanted[i].name)) load_tensor(file, names[i], tensors[i].tensor);
+  }
+}
+
+bool are_finite(const imported::Array& array) {
+  return with_element_type(array.type, [&]<class T>(T element) {
+    for (size_t at = 0; at < array.bytes.size(); at += sizeof element) {
+      std::memcpy(static_cast<void*>(&element), &array.bytes[at], sizeof element);
+      if (!std::isfinite(converted<double>(element))) return false;
+    }
+    return true;
+  });
 }
 
 }  // namespace
 
-NamedTensors state_of(const Module& model) {
-  NamedTensors state = model.parameters();
-  for (NamedTensor& buffer : model.buffers()) state.push_back(std::move(buffer));
-  return state;
+std::vector<std::string> match_tensors(const SafetensorsReader& file,
+                                       std::span<const WantedTensor> wanted) {
+  StoredNames names(file);
+  std::vector<std::string> found;
+  for (const auto& [name, shape, is_optional] : wanted) {
+    std::string stored = names.claim(name);
+    const bool is_left_out = is_optional && !file.contains(stored);
+    if (!is_left_out) require_tensor(file, stored, shape);
+    found.push_back(is_left_out ? "" : std::move(stored));
+  }
+  names.refuse_unclaimed();
+  return found;
 }
 
 std::optional<int64_t> stored_classes(const SafetensorsReader& file) {
@@ -104,35 +136,38 @@ std::optional<int64_t> stored_classes(const SafetensorsReader& file) {
   return shape.size() == 2 && shape[0] > 0 ? std::optional(shape[0]) : std::nullopt;
 }
 
-void load_state(const SafetensorsReader& file, NamedTensors state) {
-  StoredNames names(file);
-  load_claimed(file, names, std::move(state));
+void load_state(const SafetensorsReader& file, const ModelState& state) {
+  load_built_in(file, state, std::nullopt);
 }
 
-void load_all_but_head(const SafetensorsReader& file, NamedTensors state) {
-  StoredNames names(file);
-  for (const auto& [name, tensor] : state) {
-    if (!is_in_head(name)) continue;
-    Shape shape = tensor.shape();
-    shape[0] = stored_classes(file).value_or(shape[0]);
-    require_tensor(file, names.claim(name), shape);
-  }
-  std::erase_if(state, [](const NamedTensor& entry) { return is_in_head(entry.name); });
-  load_claimed(file, names, std::move(state));
+void load_all_but_head(const SafetensorsReader& file, const ModelState& state) {
+  load_built_in(file, state, stored_classes(file).value_or(1));
 }
 
 void load_tensor(const SafetensorsReader& file, const std::string& name, Tensor& tensor) {
   require_tensor(file, name, tensor.shape());
-  const std::vector<float> values = file.read_floats(name);
-  if (!are_finite(values)) {
-    fail("{}: tensor {:?} holds a NaN or an infinity: the run that wrote it had diverged",
-         file.path().string(), name);
-  }
-  tensor.assign(Tensor::from_values(tensor.type(), values, tensor.device()));
+  const StoredTensor& stored = file.at(name);
+  if (!stored.is_float() && (is_float(tensor.dtype()) || stored.element_type() != tensor.dtype()))
+    fail("{}: tensor {:?} is {}, but must be {}", file.path().string(), name, stored,
+         stored_name(tensor.dtype()));
+  require_finite(file, name);
+  const imported::Array array{*stored.element_type(), stored.shape, stored.bytes};
+  const NoGrad no_grad;
+  tensor.assign(array.to(tensor.dtype()).tensor(tensor.device()));
 }
 
-bool are_finite(std::span<const float> values) {
-  return std::ranges::all_of(values, [](float value) { return std::isfinite(value); });
+void require_finite(const SafetensorsReader& file, const std::string& name) {
+  const StoredTensor& stored = file.at(name);
+  if (are_finite({*stored.element_type(), stored.shape, stored.bytes})) return;
+  fail("{}: tensor {:?} holds a NaN or an infinity: the run that wrote it had diverged",
+       file.path().string(), name);
+}
+
+bool is_finite(const Tensor& tensor) {
+  // The order of the elements does not matter.
+  std::string bytes(tensor.type().bytes(), '\0');
+  tensor.to_memory(bytes.data());
+  return are_finite({tensor.dtype(), tensor.shape(), bytes});
 }
 
 int64_t stored_batches_tracked(const SafetensorsReader& file) {
@@ -146,18 +181,23 @@ int64_t stored_batches_tracked(const SafetensorsReader& file) {
   return std::min(count, std::numeric_limits<int64_t>::max() / 2);
 }
 
-void add_weights(SafetensorsWriter& file, const Module& model, int64_t batches_tracked) {
-  for (const auto& [name, tensor] : state_of(model)) {
-    add_tensor(file, name, tensor);
-    if (name.ends_with(kVariance)) {
-      file.add_integers(name.substr(0, name.size() - kVariance.size()).append(kCounter), {},
-                        {batches_tracked});
-    }
+void add_weights(SafetensorsWriter& file, const ModelState& state, int64_t batches_tracked) {
+  for (const NamedTensors* group : {&state.learned, &state.fixed, &state.statistics}) {
+    for (const auto& [name, tensor] : *group) add_tensor(file, name, tensor);
+  }
+  for (const auto& [name, tensor] : state.statistics) {
+    if (!name.ends_with(kVariance)) continue;
+    const std::string counter = name.substr(0, name.size() - kVariance.size()).append(kCounter);
+    if (std::ranges::count(state.fixed, counter, &NamedTensor::name) == 0)
+      file.add_integers(counter, {}, {state.idle_statistics.contains(name) ? 0 : batches_tracked});
   }
 }
 
 void add_tensor(SafetensorsWriter& file, std::string name, const Tensor& tensor) {
-  file.add_floats(std::move(name), tensor.shape(), [tensor] { return tensor.values(); });
+  if (is_single_or_half(tensor.dtype()))
+    return file.add_floats(std::move(name), tensor.shape(), [tensor] { return tensor.values(); });
+  file.add_bytes(std::move(name), tensor.type(),
+                 [tensor] { return std::string(imported::Array::of(tensor).bytes); });
 }
 
 }  // namespace tandem

@@ -1,6 +1,10 @@
 #include "integration/training/workload.h"
 
+#include <set>
+
 #include "integration/imported/input_values.h"
+#include "integration/imported/learning.h"
+#include "integration/imported/stored_weights.h"
 #include "integration/training/checkpoint_v1.h"
 #include "integration/training/classes.h"
 #include "integration/training/notice.h"
@@ -56,8 +60,35 @@ void open_data_for_file(const TrainOptions& options, Workload& workload,
   }
 }
 
+RoleRequest role_request(const TrainOptions& options, const Workload& workload) {
+  RoleRequest request{options.roles};
+  if (!workload.resumed || options.only_inference) return request;
+  const std::set<std::string> fixed(workload.resumed->fixed.begin(), workload.resumed->fixed.end());
+  request.changed_in_checkpoint.emplace();
+  for (const auto& [name, tensor] : workload.weights->tensors()) {
+    if (!fixed.contains(name)) request.changed_in_checkpoint->push_back(name);
+  }
+  return request;
+}
+
+void settle_roles(const TrainOptions& options, const Workload& workload) {
+  imported::Network& network = *workload.file.network;
+  apply_roles(network, workload.roles);
+  if (options.only_inference) return;
+  if (began_in_version_1(workload)) train_every_batch_norm(network);
+  const bool only_times =
+      options.data.empty() && options.save.empty() && options.checkpoint.empty();
+  only_times ? learn_unstated(network, options.model)
+             : require_settled_roles(network, options.model);
+}
+
 void use_model_file(const TrainOptions& options, Workload& workload) {
-  workload.file = imported::open_model(options.model_file());
+  workload.file = imported::open_model_for(options.model_file(), workload.weights.get());
+  if (workload.weights) {
+    workload.stored_values = read_stored_values(*workload.file.network, *workload.weights);
+  } else {
+    workload.class_names = workload.file.network->class_names;
+  }
   imported::ShapeRequest request = workload.file.request_from(options);
   request.batch = options.batch_size;
   if (!options.data.empty()) open_data_for_file(options, workload, request);
@@ -65,6 +96,8 @@ void use_model_file(const TrainOptions& options, Workload& workload) {
   announce_input_shapes(*workload.file.network, shapes);
 
   const imported::ClassifierLayout& layout = workload.layout.emplace(workload.file.network, shapes);
+  if (!options.data.empty()) layout.require_suitable_head(options.model);
+  settle_roles(options, workload);
   workload.inputs = layout.inputs();
   workload.classes = layout.classes();
   require_classes_of_file(options, workload);
@@ -80,6 +113,7 @@ Workload::Workload(const TrainOptions& options) {
     class_names = stored_class_names(*weights);
   }
   if (!options.resume.empty()) resumed = read_run_record(*weights);
+  roles = role_request(options, *this);
   options.model_file().empty() ? use_built_in_model(options, *this)
                                : use_model_file(options, *this);
   shuffles = options.shuffle.value_or(!began_in_version_1(*this) || shuffled_in_version_1(dataset));
@@ -100,15 +134,22 @@ Tensors Workload::random_inputs(int64_t rows, uint64_t seed, Device device) cons
 std::unique_ptr<Module> Workload::build(ModelOptions options) const {
   if (layout) {
     auto model = std::make_unique<imported::Classifier>(
-        *layout,
-        imported::Model::Options{options.device, options.noise_seed, options.update_statistics});
-    if (weights) load_state(*weights, state_of(*model));
+        *layout, imported::Model::Options{.device = options.device,
+                                          .seed = options.noise_seed,
+                                          .updates_statistics = options.update_statistics,
+                                          .stored = stored_values});
+    const std::string name(kDropoutDraws);
+    if (Tensor draws = state_of(*model).dropout_draws;
+        draws.defined() && weights && weights->contains(name))
+      load_tensor(*weights, name, draws);
     return model;
   }
   options.classes = classes;
   options.random_body = !weights;
   std::unique_ptr<Module> model = architecture->build(options);
-  for (const auto& [name, tensor] : state_of(*model)) label_tensor(tensor, {name, Role::kWeights});
+  for (const NamedTensors& group : {model->parameters(), model->buffers()}) {
+    for (const auto& [name, tensor] : group) label_tensor(tensor, {name, Role::kWeights});
+  }
   if (!why_head_is_fresh.empty()) {
     load_all_but_head(*weights, state_of(*model));
     notice("{}, so the head ({}) starts fresh", why_head_is_fresh, kHeadName);
@@ -118,11 +159,21 @@ std::unique_ptr<Module> Workload::build(ModelOptions options) const {
   return model;
 }
 
+ModelState Workload::state_of(const Module& model) const {
+  if (layout) return dynamic_cast<const imported::Classifier&>(model).model().state();
+  return with_roles(tandem::state_of(model), roles);
+}
+
+void Workload::require_no_fault(const Module& model) const {
+  if (layout) dynamic_cast<const imported::Classifier&>(model).model().require_no_fault();
+}
+
 Tensor Workload::logits(Module& model, TensorSpan batch) const {
   return layout ? dynamic_cast<imported::Classifier&>(model).classify(batch) : model(batch[0]);
 }
 
 void Workload::release_files() {
+  stored_values.clear();
   weights.reset();
   if (file.network) file.network->release_learned_values();
 }

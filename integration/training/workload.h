@@ -22,7 +22,10 @@ struct Workload {
 
   // The model, with `weights` loaded. It sets the options' classes itself.
   std::unique_ptr<Module> build(ModelOptions options) const;
-  // Runs a model that `build` gave.
+  // These three take a model that `build` gave.
+  ModelState state_of(const Module& model) const;
+  // Waits for the device. Throws InputError if an index was outside its table.
+  void require_no_fault(const Module& model) const;
   Tensor logits(Module& model, TensorSpan batch) const;
   // Once the model is built, the files would only count as the run's memory.
   void release_files();
@@ -35,6 +38,9 @@ struct Workload {
   std::unique_ptr<SafetensorsReader> weights;
   // From --resume.
   std::optional<RunRecord> resumed;
+  RoleRequest roles;
+  // What `weights` holds for a model from a file.
+  imported::Model::StoredValues stored_values;
   // Empty for the random batch.
   std::optional<Dataset> dataset;
   bool shuffles = true;

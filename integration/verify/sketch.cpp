@@ -22,6 +22,8 @@ Sketch::Sketch(const TensorType& type, const void* data) {
   TANDEM_CHECK(is_float(type.dtype()));
   if (type.dtype() == DType::kF32) {
     add(type, static_cast<const float*>(data));
+  } else if (type.dtype() == DType::kF64) {
+    add(type, static_cast<const double*>(data));
   } else if (type.dtype() == DType::kF16) {
     add(type, static_cast<const Float16*>(data));
   } else {

@@ -136,6 +136,11 @@ Expr KernelBuilder::float_argument(float value) {
   return splat(state_->add_argument(state_->b.getF32Type(), value), 1);
 }
 
+Expr KernelBuilder::word_argument(Number value) {
+  return convert(splat(state_->add_argument(state_->b.getI64Type(), value.bits()), 1),
+                 word_of(value.dtype()));
+}
+
 Expr KernelBuilder::address_argument(AddressSlot::Area area, int64_t index) {
   const Expr address = state_->add_argument(state_->pointer(kGlobalSpace), uint64_t{0});
   Launch& launch = state_->launch;

@@ -37,6 +37,8 @@ class KernelBuilder {
   Expr index_argument(int64_t value);
   // One lane.
   Expr float_argument(float value);
+  // One lane of integers, with the element's bits.
+  Expr word_argument(Number value);
   Expr address_argument(AddressSlot::Area area, int64_t index);
   Expr input(int number) { return address_argument(AddressSlot::Area::kInput, number); }
   Expr output(int number) { return address_argument(AddressSlot::Area::kOutput, number); }

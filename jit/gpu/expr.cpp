@@ -27,6 +27,8 @@ Type type_of(mlir::Builder& b, Element element) {
 Type element_type(Expr x) { return mlir::getElementTypeOrSelf(x.value()); }
 bool holds_floats(Expr x) { return mlir::isa<mlir::FloatType>(element_type(x)); }
 int64_t lanes_of(Expr x) { return mlir::cast<mlir::VectorType>(x.value().getType()).getDimSize(0); }
+VectorEmitter emitter_for(Expr x) { return {x.builder(), lanes_of(x)}; }
+
 Type vector_of(int64_t lanes, Type element) { return mlir::VectorType::get({lanes}, element); }
 
 template <class Op>
@@ -89,23 +91,21 @@ unsigned alignment_of(Type element, int64_t lanes) {
 }  // namespace
 
 Element element_of(DType dtype) {
-  switch (dtype) {
-    case DType::kF32:
-      return Element::kF32;
-    case DType::kBF16:
-      return Element::kBF16;
-    case DType::kF16:
-      return Element::kF16;
-    case DType::kI64:
-      return Element::kI64;
-    default:
-      break;
-  }
-  return Element::kU8;
+  if (dtype == DType::kF32) return Element::kF32;
+  if (dtype == DType::kF64) return Element::kF64;
+  if (dtype == DType::kBF16) return Element::kBF16;
+  return dtype == DType::kF16 ? Element::kF16 : word_of(dtype);
+}
+
+Element word_of(DType dtype) {
+  const int64_t size = tandem::size_of(dtype);
+  if (size == 8) return Element::kI64;
+  if (size == 4) return Element::kI32;
+  return size == 2 ? Element::kI16 : Element::kU8;
 }
 
 int64_t size_of(Element element) {
-  return std::array{4, 8, 2, 2, 8, 4, 1}.at(static_cast<size_t>(element));
+  return std::array{4, 8, 2, 2, 8, 4, 2, 1}.at(static_cast<size_t>(element));
 }
 
 Expr::Expr(mlir::ImplicitLocOpBuilder& builder, mlir::Value value)
@@ -156,10 +156,30 @@ Expr select(Expr condition, Expr if_true, Expr if_false) {
   return make<arith::SelectOp>(condition, condition.value(), if_true.value(), if_false.value());
 }
 
-Expr call(ScalarFn fn, Expr a, Expr b, Expr c) {
-  if (fn == ScalarFn::kRoundToBF16) return widen_bf16(convert(a, Element::kBF16));
-  const VectorEmitter vectors(a.builder(), lanes_of(a));
-  return {a.builder(), vectors.call(fn, a.value(), b.value(), c.value())};
+Expr scalars(Number value, int64_t lanes, Expr beside) {
+  return {beside.builder(), VectorEmitter(beside.builder(), lanes).constant(value)};
+}
+
+Expr widen(Expr stored, DType dtype) {
+  if (dtype == DType::kBF16) return widen_bf16(stored);
+  return {stored.builder(), emitter_for(stored).widen(stored.value(), dtype)};
+}
+
+Expr narrow(Expr value, DType dtype) {
+  if (dtype == DType::kBF16) return convert(value, Element::kBF16);
+  return {value.builder(), emitter_for(value).narrow(value.value(), dtype)};
+}
+
+Expr convert_scalars(Expr value, DType from, DType to) {
+  return {value.builder(), emitter_for(value).convert(value.value(), from, to)};
+}
+
+Expr call(const std::vector<Instruction>& body, size_t id, const Exprs& values) {
+  const auto [a, b, c] = body[id].args;
+  if (body[id].fn == ScalarFn::kRoundToBF16) return widen_bf16(convert(values[a], Element::kBF16));
+  return {values[a].builder(),
+          emitter_for(values[a]).call(body[id], body[a].type, values[a].value(), values[b].value(),
+                                      values[c].value())};
 }
 
 Expr convert(Expr x, Element to) {

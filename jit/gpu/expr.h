@@ -13,8 +13,10 @@ class Value;
 
 namespace tandem::jit::gpu {
 
-enum class Element : uint8_t { kF32, kF64, kBF16, kF16, kI64, kI32, kU8 };
+enum class Element : uint8_t { kF32, kF64, kBF16, kF16, kI64, kI32, kI16, kU8 };
 Element element_of(DType dtype);
+// An integer as wide as the type.
+Element word_of(DType dtype);
 int64_t size_of(Element element);
 
 // An index, a truth, an address, or data. Data is always a vector, if only of one lane.
@@ -62,8 +64,13 @@ Expr select(Expr condition, Expr if_true, Expr if_false);
 inline Expr min(Expr a, Expr b) { return select(a < b, a, b); }
 // A NaN wins.
 inline Expr max(Expr a, Expr b) { return select((b < a) | (a != a), a, b); }
-// On f32 data. Operands past the function's arity are ignored.
-Expr call(ScalarFn fn, Expr a, Expr b, Expr c);
+// These five are for the scalars of a loop program, as `VectorEmitter` has them.
+Expr scalars(Number value, int64_t lanes, Expr beside);
+Expr widen(Expr stored, DType dtype);
+Expr narrow(Expr value, DType dtype);
+Expr convert_scalars(Expr value, DType from, DType to);
+// `values` has those of the instructions before it.
+Expr call(const std::vector<Instruction>& body, size_t id, const Exprs& values);
 
 // One side is f32, or both are integers, or an integer becomes an f64.
 Expr convert(Expr x, Element to);

@@ -88,17 +88,22 @@ class LoopEmitter {
 
     hoisted_.resize(nest_.body.size());
     for (size_t id = 0; id < nest_.body.size(); ++id) {
-      const auto& [fn, args, number] = nest_.body[id];
+      const auto& [fn, args, type, number] = nest_.body[id];
       if (fn == ScalarFn::kConstant) {
-        // LLVM makes use of these two. Any other would only make one more kernel to compile.
-        hoisted_[id] = number == 0 || number == 1
-                           ? b_.data(number, Element::kF32, schedule_.lanes)
-                           : splat(b_.float_argument(number), schedule_.lanes);
+        hoisted_[id] = constant(number);
       } else if (fn == ScalarFn::kLoad && schedule_.is_hoisted(nest_.loads[args[0]])) {
         const Cursor& from = loads_[args[0]];
-        hoisted_[id] = widen(from.access, read(from, from.kept_offset));
+        hoisted_[id] = scalars_of(from.access, read(from, from.kept_offset), type);
       }
     }
+  }
+
+  // LLVM makes use of 0, 1 and integers. Any other would only make one more kernel to compile.
+  Expr constant(Number number) {
+    const auto value = number.as<float>();
+    if (number.dtype() != DType::kF32 || value == 0 || value == 1)
+      return scalars(number, schedule_.lanes, b_.thread());
+    return splat(b_.float_argument(value), schedule_.lanes);
   }
 
   Exprs walk() {
@@ -144,7 +149,9 @@ class LoopEmitter {
     for (int64_t i = 0; i < count; ++i) {
       compute(points[i]);
       for (size_t s = 0; s < stores_.size(); ++s) {
-        write(stores_[s], offset(stores_[s], indices[i]), points[i][nest_.stores[s].value]);
+        const auto& [access, value] = nest_.stores[s];
+        write(stores_[s], offset(stores_[s], indices[i]),
+              convert_scalars(points[i][value], nest_.body[value].type, scalar_type_of(access)));
       }
     }
     return totals_.add(state, points);
@@ -158,9 +165,9 @@ class LoopEmitter {
 
   void compute(Exprs& values) const {
     for (size_t id = 0; id < nest_.body.size(); ++id) {
-      const auto& [fn, args, number] = nest_.body[id];
-      if (is_streamed(id)) values[id] = widen(nest_.loads[args[0]], values[id]);
-      if (arity(fn) > 0) values[id] = call(fn, values[args[0]], values[args[1]], values[args[2]]);
+      const auto& [fn, args, type, number] = nest_.body[id];
+      if (is_streamed(id)) values[id] = scalars_of(nest_.loads[args[0]], values[id], type);
+      if (arity(fn) > 0) values[id] = call(nest_.body, id, values);
     }
   }
 
@@ -186,21 +193,16 @@ class LoopEmitter {
     return join_lanes(lanes);
   }
 
-  Expr widen(const NestedAccess& access, Expr stored) const {
-    const int64_t lanes = schedule_.lanes;
-    if (access.is_packed) {
-      const Expr one = b_.data(1, Element::kF32, lanes);
-      return select(unpack_bits(stored), one, one.constant(0));
-    }
-    const Expr wide = convert(stored, Element::kF32);
-    return access.column_stride == 0 ? splat(wide, lanes) : wide;
+  Expr scalars_of(const NestedAccess& access, Expr stored, DType type) const {
+    const Expr loaded = access.is_packed ? unpack_bits(stored) : widen(stored, access.dtype);
+    const Expr values = convert_scalars(loaded, scalar_type_of(access), type);
+    return access.column_stride == 0 ? splat(values, schedule_.lanes) : values;
   }
 
   void write(const Cursor& to, Expr offset, Expr value) {
     const int64_t stride = to.access.column_stride;
-    if (to.access.is_packed)
-      return store(pack_bits(value != value.constant(0)), to.base, offset / 8);
-    const Expr stored = convert(value, element_of(to.access.dtype));
+    if (to.access.is_packed) return store(pack_bits(value), to.base, offset / 8);
+    const Expr stored = narrow(value, to.access.dtype);
     if (stride == 1) return store(stored, to.base, offset);
     for (int64_t lane = 0; lane < schedule_.lanes; ++lane) {
       store(lane_of(stored, lane), to.base, offset + offsets_({b_.index(lane)}, {stride}));

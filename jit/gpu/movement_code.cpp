@@ -36,7 +36,7 @@ class MovementWriter {
     return {each(g.outer * g.picks * g.inner / lanes, [&](KernelBuilder& b, Expr vector) {
       const Exprs at = split_index(vector, {g.outer, g.picks, g.inner / lanes});
       const auto [entry, is_inside] =
-          entry_of(b, load(b.input(1), Element::kF32, at[1], 1), g.entries);
+          entry_of(b, load(b.input(1), Element::kI64, at[1], 1), g.entries);
       const Expr row = at[0] * b.index_argument(g.entries) + entry;
       const Expr picked = load(b.input(0), word(), row * g.inner + at[2] * lanes, lanes);
       store(select(is_inside, picked, picked.constant(-1)), b.output(0), vector * lanes);
@@ -51,13 +51,14 @@ class MovementWriter {
       const Expr picks = b.index_argument(g.picks);
       b.loop(b.index(0), picks, b.index(1), {}, [&](Expr pick, const Exprs&) {
         const auto [entry, is_inside] =
-            entry_of(b, load(b.input(1), Element::kF32, pick, 1), g.entries);
+            entry_of(b, load(b.input(1), Element::kI64, pick, 1), g.entries);
         const Expr place = (at[0] * b.index_argument(g.entries) + entry) * g.inner + at[1];
         const Expr term =
-            load(b.input(0), Element::kF32, (at[0] * picks + pick) * g.inner + at[1], 1);
+            load(b.input(0), element_of(dtype()), (at[0] * picks + pick) * g.inner + at[1], 1);
         const Expr table = b.output(0);
-        store(load(table, Element::kF32, place, 1) + select(is_inside, term, term.constant(0)),
-              table, place);
+        store(
+            load(table, element_of(dtype()), place, 1) + select(is_inside, term, term.constant(0)),
+            table, place);
         return Exprs();
       });
     };
@@ -67,7 +68,7 @@ class MovementWriter {
   Launches keep_mask(const KeepMask& op) const {
     return {each(op.type.elements(), [&](KernelBuilder& b, Expr element) {
       const auto as_word = [](Expr x) { return convert(x, Element::kI32); };
-      const Expr draw = as_word(load(b.input(0), Element::kF32, b.index(0), 1));
+      const Expr draw = as_word(load(b.input(0), Element::kI64, b.index(0), 1));
       const Expr seed = as_word(splat(b.index_argument(std::bit_cast<int32_t>(op.seed)), 1));
       const Expr number =
           seed + draw * std::bit_cast<int32_t>(KeepMask::kDrawStep) + as_word(splat(element, 1));
@@ -80,11 +81,7 @@ class MovementWriter {
  private:
   DType dtype() const { return problem_.outputs[0].dtype(); }
   int64_t widest_lanes() const { return std::min<int64_t>(16 / size_of(dtype()), 8); }
-  // An integer as wide as the element.
-  Element word() const {
-    if (dtype() == DType::kF32) return Element::kI32;
-    return element_of(dtype() == DType::kF16 ? DType::kBF16 : dtype());
-  }
+  Element word() const { return word_of(dtype()); }
 
   Launch each(int64_t count, const std::function<void(KernelBuilder&, Expr)>& body) const {
     KernelBuilder b({std::string(problem_.op.name()), is_wide_});
@@ -93,11 +90,10 @@ class MovementWriter {
     return std::move(b).finish(ceil_div(count, kThreadsPerBlock));
   }
 
-  Launch fill(float value) const {
+  Launch fill(Number value) const {
     const int64_t lanes = std::gcd(problem_.outputs[0].elements(), widest_lanes());
     return each(problem_.outputs[0].elements() / lanes, [&](KernelBuilder& b, Expr vector) {
-      store(convert(splat(b.float_argument(value), lanes), element_of(dtype())), b.output(0),
-            vector * lanes);
+      store(splat(b.word_argument(value.to(dtype())), lanes), b.output(0), vector * lanes);
     });
   }
 
@@ -123,13 +119,12 @@ class MovementWriter {
 
   // As `GatherGeometry::entry`, but an index outside the table gives entry 0 and a false.
   static std::pair<Expr, Expr> entry_of(KernelBuilder& b, Expr index, int64_t entries) {
-    const Expr count = b.float_argument(static_cast<float>(entries));
+    const Expr count = b.word_argument({DType::kI64, entries});
     const Expr zero = index.constant(0);
     const Expr wrapped = select(index < zero, index + count, index);
-    // A NaN fails the comparison, and stays outside.
     const Expr is_inside = select(wrapped < zero, count, wrapped) < count;
     const Expr entry = to_index(select(is_inside, wrapped, zero), b.index(0));
-    return {entry, to_index(select(is_inside, zero, count), b.index(0)) < 1};
+    return {entry, to_index(select(is_inside, zero, zero.constant(1)), b.index(0)) < 1};
   }
 
   const Problem& problem_;

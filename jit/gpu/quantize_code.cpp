@@ -174,12 +174,10 @@ class QuantizeEmitter {
 
   Expr read(const Access& access, Expr offset) const {
     const Expr base = inputs_[access.operand];
-    const Expr one = b_.data(1, Element::kF32, kLanes);
-    if (access.is_packed)
-      return select(unpack_bits(load(base, Element::kU8, offset / 8, 1)), one, one.constant(0));
+    if (access.is_packed) return unpack_bits(load(base, Element::kU8, offset / 8, 1));
     const bool is_vector = access.strides[1] != 0;
-    const Expr value = convert(load(base, element_of(access.dtype), offset, is_vector ? kLanes : 1),
-                               Element::kF32);
+    const Expr value =
+        widen(load(base, element_of(access.dtype), offset, is_vector ? kLanes : 1), access.dtype);
     return is_vector ? value : splat(value, kLanes);
   }
 
@@ -190,22 +188,24 @@ class QuantizeEmitter {
     };
     Exprs values(op_.program.body.size());
     for (size_t id = 0; id < values.size(); ++id) {
-      const auto& [fn, args, number] = op_.program.body[id];
+      const auto& [fn, args, type, number] = op_.program.body[id];
       if (fn == ScalarFn::kLoad) {
-        values[id] = read(op_.program.loads[args[0]], offset_of(op_.program.loads[args[0]]));
+        const Access& from = op_.program.loads[args[0]];
+        values[id] = convert_scalars(read(from, offset_of(from)), scalar_type_of(from), type);
       } else if (fn == ScalarFn::kConstant) {
-        values[id] = b_.data(number, Element::kF32, kLanes);
+        values[id] = scalars(number, kLanes, row);
       } else {
-        values[id] = call(fn, values[args[0]], values[args[1]], values[args[2]]);
+        values[id] = call(op_.program.body, id, values);
       }
     }
     Exprs quantized;
     for (const auto& [access, id] : op_.program.stores) {
+      const Expr value =
+          convert_scalars(values[id], op_.program.body[id].type, scalar_type_of(access));
       if (access.operand == kInnerOperand) {
-        quantized.push_back(values[id]);
+        quantized.push_back(value);
       } else if (stores_masks) {
-        store(pack_bits(values[id] != values[id].constant(0)), outputs_[access.operand],
-              offset_of(access) / 8);
+        store(pack_bits(value), outputs_[access.operand], offset_of(access) / 8);
       }
     }
     return quantized;

@@ -16,10 +16,17 @@ Expr merge_pairwise(Kind kind, std::span<const Expr> terms) {
   return merge(kind, first, merge_pairwise(kind, terms.subspan(terms.size() / 2)));
 }
 
+Element total_type(const Accumulator& accumulator, Element of_floats = Element::kF64) {
+  return accumulator.is_integer ? Element::kI64 : of_floats;
+}
+
 Exprs identities(KernelBuilder& b, const LoopNest& nest, Element element, int64_t lanes) {
   Exprs totals;
   for (const Accumulator& accumulator : nest.accumulators) {
-    totals.push_back(b.data(accumulator.identity(), element, lanes));
+    const double identity = accumulator.identity();
+    totals.push_back(accumulator.is_integer
+                         ? scalars(Number::at(&identity, DType::kI64, 0), lanes, b.thread())
+                         : b.data(identity, element, lanes));
   }
   return totals;
 }
@@ -29,7 +36,7 @@ struct TotalsTable {
   Exprs merge_into(Exprs totals, Expr offset, int64_t lanes) const {
     for (int64_t i = 0; i < std::ssize(totals); ++i) {
       totals[i] = merge(nest.accumulators[i].kind, totals[i],
-                        load(base, Element::kF64, offset + stride * i, lanes));
+                        load(base, total_type(nest.accumulators[i]), offset + stride * i, lanes));
     }
     return totals;
   }
@@ -93,8 +100,8 @@ void write_results(KernelBuilder& b, const LoopNest& nest, const Operands& opera
     }
     Shape strides = access.group_strides;
     strides.push_back(access.column_stride);
-    store(convert(value, Element::kF32), b.output(operands.first_output + access.operand),
-          offsets(indices, strides));
+    store(convert(value, element_of(access.dtype)),
+          b.output(operands.first_output + access.operand), offsets(indices, strides));
   }
 }
 
@@ -141,10 +148,10 @@ Exprs ThreadTotals::add(const Exprs& state, const std::vector<Exprs>& points) co
   if (!variances_.empty()) next.back() = state.back() + std::ssize(points);
 
   for (size_t i = 0; i < nest_.accumulators.size(); ++i) {
-    const auto& [kind, value] = nest_.accumulators[i];
+    const auto& [kind, value, is_integer] = nest_.accumulators[i];
     Exprs terms;
     for (const Exprs& point : points) {
-      Expr term = convert(point[value], element_);
+      Expr term = convert(point[value], total_type(nest_.accumulators[i], element_));
       if (kind != Kind::kMax && shifts.contains(value)) term = term - shifts[value];
       terms.push_back(kind == Kind::kSumOfSquares ? term * term : term);
     }
@@ -156,7 +163,7 @@ Exprs ThreadTotals::add(const Exprs& state, const std::vector<Exprs>& points) co
 Exprs ThreadTotals::finish(const Exprs& state) const {
   Exprs totals;
   for (size_t i = 0; i < nest_.accumulators.size(); ++i) {
-    totals.push_back(convert(state[i], Element::kF64));
+    totals.push_back(convert(state[i], total_type(nest_.accumulators[i])));
   }
   for (size_t i = 0; i < variances_.size(); ++i) {
     const Expr count = splat(convert(splat(state.back(), 1), Element::kF64), schedule_.lanes);

@@ -1,6 +1,6 @@
 // A reduction on a GPU: each thread totals its own terms, a block merges its threads' totals in
 // shared memory, and a second kernel merges the blocks'. The order is fixed, so the bits repeat.
-// All that is merged between threads is f64.
+// All that is merged between threads is f64, or i64 for integers.
 #pragma once
 
 #include "jit/gpu/indexing.h"

@@ -149,7 +149,9 @@ Schedule::Schedule(const LoopNest& nest, const Target& target, bool is_batched)
   };
   has_wide_indices =
       points > target.most_narrow_points || std::ranges::any_of(nest.loads, reaches_far);
-  sums_in_f64 = points <= target.most_points_in_f64;
+  const auto is_wide = [&](const Accumulator& a) { return nest.body[a.value].type != DType::kF32; };
+  sums_in_f64 =
+      points <= target.most_points_in_f64 || std::ranges::any_of(nest.accumulators, is_wide);
   choose_lanes(nest, *this);
   unroll = best_unroll(nest, *this);
   threads = threads_for(std::ssize(nest.accumulators) * result_lanes());

@@ -6,6 +6,8 @@
 #include "ops/cpu/kernels.h"
 #include "ops/cpu/simd/transcendentals.h"
 #include "ops/cpu/tiled_loop.h"
+#include "ops/cpu/typed_lanes.h"
+#include "ops/loops/arithmetic.h"
 
 namespace tandem {
 namespace {
@@ -22,13 +24,12 @@ struct Block {
   int64_t size() const { return rows * columns; }
 };
 
-// Calls `visit` with a null pointer to the element type.
-void with_element_type(DType dtype, auto&& visit) {
-  if (dtype == DType::kF32) return visit(static_cast<float*>(nullptr));
-  if (dtype == DType::kBF16) return visit(static_cast<BFloat16*>(nullptr));
-  if (dtype == DType::kF16) return visit(static_cast<Float16*>(nullptr));
-  if (dtype == DType::kI64) return visit(static_cast<int64_t*>(nullptr));
-  visit(static_cast<uint8_t*>(nullptr));
+// The elements that f32 scalars come from and go to in every model. Calls `visit` with a value of
+// the C++ type.
+void with_float_element(DType dtype, auto&& visit) {
+  if (dtype == DType::kF32) return visit(float{});
+  if (dtype == DType::kBF16) return visit(BFloat16());
+  visit(Float16());
 }
 
 int64_t start_of(const LoopNest& nest, const NestedAccess& access, const Block& block,
@@ -51,92 +52,94 @@ void for_each_run(const LoopNest& nest, const NestedAccess& access, const Block&
   }
 }
 
-void load(const LoopNest& nest, const NestedAccess& access, const void* data, const Block& block,
-          float* values) {
-  with_element_type(access.dtype, [&]<class T>(T*) {
-    for_each_run(nest, access, block, [&](int64_t offset, int64_t at, int64_t count) {
-      const T* __restrict from = static_cast<const T*>(data) + offset;
-      float* __restrict to = values + at;
-      const int64_t stride = access.column_stride;
-      if (access.is_packed) {
-        const auto* bytes = static_cast<const uint8_t*>(data);
-        for (int64_t i = 0; i < count; ++i) to[i] = bytes[(offset + i) / 8] >> (offset + i) % 8 & 1;
-      } else if (stride == 0) {
-        std::fill_n(to, count, static_cast<float>(*from));
-      } else if (stride == 1) {
-        for (int64_t i = 0; i < count; ++i) to[i] = static_cast<float>(from[i]);
-      } else {
-        for (int64_t i = 0; i < count; ++i) to[i] = static_cast<float>(from[i * stride]);
-      }
-    });
-  });
-}
-
-void store(const LoopNest& nest, const NestedAccess& access, void* data, const Block& block,
-           const float* values) {
-  with_element_type(access.dtype, [&]<class T>(T*) {
-    for_each_run(nest, access, block, [&](int64_t offset, int64_t at, int64_t count) {
-      const float* __restrict from = values + at;
-      T* __restrict to = static_cast<T*>(data) + offset;
-      const int64_t stride = access.column_stride;
-      if (access.is_packed) {
-        uint8_t* bytes = static_cast<uint8_t*>(data) + offset / 8;
-        std::fill_n(bytes, count / 8, 0);
-        for (int64_t i = 0; i < count; ++i) bytes[i / 8] |= (from[i] != 0 ? 1 : 0) << i % 8;
-      } else if (stride == 1) {
-        for (int64_t i = 0; i < count; ++i) to[i] = static_cast<T>(from[i]);
-      } else {
-        for (int64_t i = 0; i < count; ++i) to[i * stride] = static_cast<T>(from[i]);
-      }
-    });
-  });
-}
-
-void compute(ScalarFn fn, const float* __restrict a, const float* __restrict b,
-             const float* __restrict c, float* __restrict out, int64_t count) {
-  const auto each = [&](auto&& value_at) {
-    for (int64_t i = 0; i < count; ++i) out[i] = value_at(i);
-  };
-  switch (fn) {
-    case ScalarFn::kNeg:
-      return each([&](int64_t i) { return -a[i]; });
-    case ScalarFn::kExp:
-      return simd::map(simd::Transcendental::kExp, a, out, count);
-    case ScalarFn::kLog:
-      return simd::map(simd::Transcendental::kLog, a, out, count);
-    case ScalarFn::kTanh:
-      return simd::map(simd::Transcendental::kTanh, a, out, count);
-    case ScalarFn::kErf:
-      return simd::map(simd::Transcendental::kErf, a, out, count);
-    case ScalarFn::kSqrt:
-      return each([&](int64_t i) { return std::sqrt(a[i]); });
-    case ScalarFn::kRoundToBF16:
-      return each([&](int64_t i) { return static_cast<float>(BFloat16(a[i])); });
-    case ScalarFn::kAdd:
-      return each([&](int64_t i) { return a[i] + b[i]; });
-    case ScalarFn::kSub:
-      return each([&](int64_t i) { return a[i] - b[i]; });
-    case ScalarFn::kMul:
-      return each([&](int64_t i) { return a[i] * b[i]; });
-    case ScalarFn::kDiv:
-      return each([&](int64_t i) { return a[i] / b[i]; });
-    case ScalarFn::kMax:
-      return each([&](int64_t i) {
-        const float larger = a[i] > b[i] ? a[i] : b[i];
-        return std::isnan(a[i]) ? a[i] : larger;
-      });
-    case ScalarFn::kGreater:
-      return each([&](int64_t i) { return a[i] > b[i] ? 1.0F : 0.0F; });
-    case ScalarFn::kEqual:
-      return each([&](int64_t i) { return a[i] == b[i] ? 1.0F : 0.0F; });
-    case ScalarFn::kSelect:
-      return each([&](int64_t i) {
-        const std::pair choices(b[i], c[i]);
-        return a[i] != 0 ? choices.first : choices.second;
-      });
-    default:
-      return each([&](int64_t i) { return evaluate(fn, a[i], 0, 0); });
+template <class From, class To>
+void convert_run(const From* __restrict from, int64_t from_stride, To* __restrict to,
+                 int64_t to_stride, int64_t count) {
+  if (from_stride == 0 && to_stride == 1) {
+    std::fill_n(to, count, converted<To>(*from));
+  } else if (from_stride == 1 && to_stride == 1) {
+    for (int64_t i = 0; i < count; ++i) to[i] = converted<To>(from[i]);
+  } else {
+    for (int64_t i = 0; i < count; ++i) to[i * to_stride] = converted<To>(from[i * from_stride]);
   }
+}
+
+// As `convert_lanes`, with vector loops for the usual types.
+void convert(const void* from, DType from_type, int64_t from_stride, void* to, DType to_type,
+             int64_t to_stride, int64_t count) {
+  const auto run = [&]<class From, class To>(From, To) {
+    convert_run(static_cast<const From*>(from), from_stride, static_cast<To*>(to), to_stride,
+                count);
+  };
+  if (to_type == DType::kF32 && is_single_or_half(from_type)) {
+    with_float_element(from_type, [&](auto element) { run(element, float{}); });
+  } else if (from_type == DType::kF32 && is_single_or_half(to_type)) {
+    with_float_element(to_type, [&](auto element) { run(float{}, element); });
+  } else if (from_type == DType::kBool && to_type == DType::kF32) {
+    run(Truth(), float{});
+  } else if (from_type == DType::kBool && to_type == DType::kBool) {
+    run(Truth(), Truth());
+  } else {
+    convert_lanes(from, from_type, from_stride, to, to_type, to_stride, count);
+  }
+}
+
+void load(const LoopNest& nest, const NestedAccess& access, const std::byte* data,
+          const Block& block, DType type, std::byte* values) {
+  const int64_t element_size = size_of(access.dtype);
+  const int64_t value_size = size_of(type);
+  for_each_run(nest, access, block, [&](int64_t offset, int64_t at, int64_t count) {
+    std::byte* to = values + at * value_size;
+    if (!access.is_packed) {
+      return convert(data + offset * element_size, access.dtype, access.column_stride, to, type, 1,
+                     count);
+    }
+    std::array<std::byte, kBlockSize> bits;
+    for (int64_t i = 0; i < count; ++i)
+      bits[i] = data[(offset + i) / 8] >> (offset + i) % 8 & std::byte{1};
+    convert_lanes(bits.data(), DType::kBool, 1, to, type, 1, count);
+  });
+}
+
+void store(const LoopNest& nest, const NestedAccess& access, std::byte* data, const Block& block,
+           DType type, const std::byte* values) {
+  const int64_t element_size = size_of(access.dtype);
+  const int64_t value_size = size_of(type);
+  for_each_run(nest, access, block, [&](int64_t offset, int64_t at, int64_t count) {
+    const std::byte* from = values + at * value_size;
+    if (!access.is_packed) {
+      return convert(from, type, 1, data + offset * element_size, access.dtype,
+                     access.column_stride, count);
+    }
+    std::array<std::byte, kBlockSize> bits;
+    convert_lanes(from, type, 1, bits.data(), DType::kBool, 1, count);
+    std::byte* bytes = data + offset / 8;
+    std::fill_n(bytes, count / 8, std::byte{});
+    for (int64_t i = 0; i < count; ++i) bytes[i / 8] |= bits[i] << i % 8;
+  });
+}
+
+void select_floats(const uint8_t* __restrict condition, const float* __restrict if_true,
+                   const float* __restrict if_false, float* __restrict out, int64_t count) {
+  for (int64_t i = 0; i < count; ++i) {
+    const std::pair choices(if_true[i], if_false[i]);
+    out[i] = condition[i] != 0 ? choices.first : choices.second;
+  }
+}
+
+void compute_floats(ScalarFn fn, const float* __restrict a, const float* __restrict b, void* out,
+                    int64_t count) {
+  const auto map = [&](simd::Transcendental function) {
+    simd::map(function, a, static_cast<float*>(out), count);
+  };
+  if (fn == ScalarFn::kExp) return map(simd::Transcendental::kExp);
+  if (fn == ScalarFn::kLog) return map(simd::Transcendental::kLog);
+  if (fn == ScalarFn::kTanh) return map(simd::Transcendental::kTanh);
+  if (fn == ScalarFn::kErf) return map(simd::Transcendental::kErf);
+  with_function<float>(fn, [&](auto function) {
+    auto* __restrict results = static_cast<decltype(function(0, 0))*>(out);
+    for (int64_t i = 0; i < count; ++i) results[i] = function(a[i], b[i]);
+  });
 }
 
 void accumulate(Accumulator::Kind kind, const float* __restrict values, double* __restrict lanes,
@@ -156,56 +159,97 @@ void accumulate(Accumulator::Kind kind, const float* __restrict values, double* 
 class Interpreter {
  public:
   Interpreter(const LoopNest& nest, const Tile& tile) : nest_(nest), tile_(tile) {
+    std::byte* next = memory_.data();
     for (size_t id = 0; id < nest.body.size(); ++id) {
-      values_.at(id) = registers_[id].data();
-      if (nest.body[id].fn == ScalarFn::kConstant) registers_[id].fill(nest.body[id].constant);
+      const Instruction& instruction = nest.body[id];
+      values_.at(id) = registers_[id] = next;
+      next += kBlockSize * size_of(instruction.type);
+      if (instruction.fn != ScalarFn::kConstant) continue;
+      const uint64_t bits = instruction.constant.bits();
+      convert(&bits, instruction.type, 0, registers_[id], instruction.type, 1, kBlockSize);
     }
     for (const auto& [access, value] : nest.stores) is_stored_[value] = true;
   }
 
   void run(const Block& block) {
     for (size_t id = 0; id < nest_.body.size(); ++id) {
-      const auto& [fn, args, constant] = nest_.body[id];
+      const ScalarFn fn = nest_.body[id].fn;
       if (fn == ScalarFn::kLoad) {
-        run_load(id, args[0], block);
+        run_load(id, block);
       } else if (fn != ScalarFn::kConstant) {
-        compute(fn, values_[args[0]], values_[args[1]], values_[args[2]], registers_[id].data(),
-                block.size());
+        run_function(id, block.size());
       }
     }
     for (size_t i = 0; i < nest_.accumulators.size(); ++i) run_accumulator(i, block);
     for (size_t i = 0; i < nest_.stores.size(); ++i) {
       const auto& [access, value] = nest_.stores[i];
-      store(nest_, access, tile_.pointers[nest_.loads.size() + i], block, values_[value]);
+      store(nest_, access, pointer(nest_.loads.size() + i), block, nest_.body[value].type,
+            values_[value]);
     }
   }
 
  private:
-  void run_load(size_t id, int number, const Block& block) {
+  std::byte* pointer(size_t access) const {
+    return static_cast<std::byte*>(tile_.pointers[access]);
+  }
+  const float* floats(int id) const { return reinterpret_cast<const float*>(values_[id]); }
+
+  void run_load(size_t id, const Block& block) {
+    const DType type = nest_.body[id].type;
+    const int number = nest_.body[id].args[0];
     const NestedAccess& access = nest_.loads[number];
-    // A value that is stored is copied first, since an earlier store may overwrite its input.
-    if (access.dtype == DType::kF32 && is_contiguous(access, block) && !is_stored_[id]) {
-      values_[id] = static_cast<float*>(tile_.pointers[number]) + start_of(nest_, access, block, 0);
+    // A value that is stored is copied first, since an earlier store may overwrite its input. A
+    // bool is made 0 or 1 on the way.
+    if (access.dtype == type && type != DType::kBool && is_contiguous(access, block) &&
+        !is_stored_[id]) {
+      values_[id] = pointer(number) + start_of(nest_, access, block, 0) * size_of(type);
     } else {
-      load(nest_, access, tile_.pointers[number], block, registers_[id].data());
-      values_[id] = registers_[id].data();
+      load(nest_, access, pointer(number), block, type, registers_[id]);
+      values_[id] = registers_[id];
+    }
+  }
+
+  void run_function(size_t id, int64_t count) const {
+    const Instruction& instruction = nest_.body[id];
+    const auto [a, b, c] = instruction.args;
+    const DType operand_type = nest_.body[a].type;
+    std::byte* out = registers_[id];
+    if (instruction.fn == ScalarFn::kConvert) {
+      convert(values_[a], operand_type, 1, out, instruction.type, 1, count);
+    } else if (instruction.fn == ScalarFn::kSelect && instruction.type == DType::kF32) {
+      select_floats(reinterpret_cast<const uint8_t*>(values_[a]), floats(b), floats(c),
+                    reinterpret_cast<float*>(out), count);
+    } else if (operand_type == DType::kF32) {
+      compute_floats(instruction.fn, floats(a), floats(arity(instruction.fn) > 1 ? b : a), out,
+                     count);
+    } else {
+      compute_lanes(instruction, operand_type, values_[a], values_[b], values_[c], out, count);
     }
   }
 
   void run_accumulator(size_t number, const Block& block) const {
-    const auto& [kind, value] = nest_.accumulators[number];
+    const Accumulator& accumulator = nest_.accumulators[number];
+    const int value = accumulator.value;
     double* lanes = tile_.accumulators + number * tile_.lanes;
     const int64_t step = nest_.reduces_columns ? kReductionLanes : block.columns;
     if (!nest_.reduces_columns) lanes += block.first_column;
     for (int64_t at = 0; at < block.size(); at += step) {
-      accumulate(kind, values_[value] + at, lanes, std::min(step, block.size() - at));
+      const int64_t count = std::min(step, block.size() - at);
+      if (nest_.body[value].type == DType::kF32) {
+        accumulate(accumulator.kind, floats(value) + at, lanes, count);
+      } else {
+        accumulate_lanes(accumulator, values_[value] + at * sizeof(double), lanes, count);
+      }
     }
   }
 
   const LoopNest& nest_;
   const Tile& tile_;
-  alignas(64) std::array<std::array<float, kBlockSize>, LoopProgram::kMaxInstructions> registers_;
-  std::array<const float*, LoopProgram::kMaxInstructions> values_;
+  // The registers lie one after another, each as wide as its type.
+  alignas(64)
+      std::array<std::byte, LoopProgram::kMaxInstructions * kBlockSize * sizeof(double)> memory_;
+  std::array<std::byte*, LoopProgram::kMaxInstructions> registers_;
+  std::array<const std::byte*, LoopProgram::kMaxInstructions> values_;
   std::array<bool, LoopProgram::kMaxInstructions> is_stored_{};
 };
 

@@ -106,8 +106,7 @@ void fill(int threads, Word* data, int64_t count, Word value) {
 
 void list_rearrange(const Problem& problem, const Offer& offer) {
   const auto& op = problem.op.get<Rearrange>();
-  uint64_t fill_bits = 0;
-  store_element(&fill_bits, op.to.dtype(), 0, op.fill);
+  const uint64_t fill_bits = op.fill.to(op.to.dtype()).bits();
   with_word(op.to.dtype(), [&]<class Word>(Word) {
     offer(plain_candidate([boxes = std::vector<TiledBox>(op.boxes.begin(), op.boxes.end()),
                            fill_bits, filled = op.needs_fill() ? op.to.elements() : 0,
@@ -131,7 +130,7 @@ void list_gather(const Problem& problem, const Offer& offer) {
   with_word(problem.inputs[0].dtype(), [&]<class Word>(Word) {
     offer(plain_candidate([g, threads = problem.threads](const KernelArgs& args) {
       const auto* table = static_cast<const Word*>(args.inputs[0]);
-      const auto* indices = static_cast<const float*>(args.inputs[1]);
+      const auto* indices = static_cast<const int64_t*>(args.inputs[1]);
       in_shares(threads, g.outer * g.picks, g.inner, [&](int64_t begin, int64_t end) {
         for (int64_t row = begin; row < end; ++row) {
           Word* to = static_cast<Word*>(args.outputs[0]) + row * g.inner;
@@ -147,15 +146,16 @@ void list_gather(const Problem& problem, const Offer& offer) {
 }
 
 // No two tasks add to one element.
-void list_gather_grad(const Problem& problem, const Offer& offer) {
+template <class T>
+void list_gather_grad_of(const Problem& problem, const Offer& offer) {
   static constexpr int64_t kColumns = 256;
   const auto& op = problem.op.get<GatherGrad>();
   const GatherGeometry g(op.table, op.axis, problem.inputs[1]);
   offer(plain_candidate([g, threads = problem.threads](const KernelArgs& args) {
-    const auto* dy = static_cast<const float*>(args.inputs[0]);
-    const auto* indices = static_cast<const float*>(args.inputs[1]);
-    auto* table = static_cast<float*>(args.outputs[0]);
-    fill(threads, table, g.outer * g.entries * g.inner, 0.0F);
+    const auto* dy = static_cast<const T*>(args.inputs[0]);
+    const auto* indices = static_cast<const int64_t*>(args.inputs[1]);
+    auto* table = static_cast<T*>(args.outputs[0]);
+    fill(threads, table, g.outer * g.entries * g.inner, T{});
     const int64_t strips = ceil_div(g.inner, kColumns);
     in_shares(threads, g.outer * strips, g.picks * g.inner / strips,
               [&](int64_t begin, int64_t end) {
@@ -165,8 +165,8 @@ void list_gather_grad(const Problem& problem, const Offer& offer) {
                   for (int64_t pick = 0; pick < g.picks; ++pick) {
                     const int64_t entry = g.entry(indices[pick]);
                     if (entry < 0) continue;
-                    const float* from = dy + (strip / strips * g.picks + pick) * g.inner + first;
-                    float* to = table + (strip / strips * g.entries + entry) * g.inner + first;
+                    const T* from = dy + (strip / strips * g.picks + pick) * g.inner + first;
+                    T* to = table + (strip / strips * g.entries + entry) * g.inner + first;
                     for (int64_t i = 0; i < count; ++i) to[i] += from[i];
                   }
                 }
@@ -174,7 +174,12 @@ void list_gather_grad(const Problem& problem, const Offer& offer) {
   }));
 }
 
-TANDEM_VECTORISED void draw_mask(const KeepMask& op, float draw, uint8_t* __restrict mask,
+void list_gather_grad(const Problem& problem, const Offer& offer) {
+  problem.outputs[0].dtype() == DType::kF64 ? list_gather_grad_of<double>(problem, offer)
+                                            : list_gather_grad_of<float>(problem, offer);
+}
+
+TANDEM_VECTORISED void draw_mask(const KeepMask& op, int64_t draw, uint8_t* __restrict mask,
                                  int64_t begin, int64_t end) {
   for (int64_t i = begin; i < end; ++i) mask[i] = op.keeps(draw, i) ? 1 : 0;
 }
@@ -183,7 +188,7 @@ void list_keep_mask(const Problem& problem, const Offer& offer) {
   offer(plain_candidate(
       [op = problem.op.get<KeepMask>(), threads = problem.threads](const KernelArgs& args) {
         in_shares(threads, op.type.elements(), 1, [&](int64_t begin, int64_t end) {
-          draw_mask(op, *static_cast<const float*>(args.inputs[0]),
+          draw_mask(op, *static_cast<const int64_t*>(args.inputs[0]),
                     static_cast<uint8_t*>(args.outputs[0]), begin, end);
         });
       }));

@@ -1,6 +1,7 @@
 #include "ops/cpu/tiled_loop.h"
 
 #include <algorithm>
+#include <bit>
 
 #include "ops/cpu/codes/unpacking.h"
 #include "runtime/threads.h"
@@ -130,11 +131,12 @@ class TiledLoop final : public Kernel {
       return value;
     };
     const int64_t count = nest_->reduced_count();
-    for (const auto& [access, reducer, accumulator, squares] : nest_->results) {
-      float* results = static_cast<float*>(args.outputs[access.operand]) + offset(access, place);
+    for (const LoopNest::Result& result : nest_->results) {
+      const int64_t first = offset(result.access, place);
       for (int64_t column = 0; column < (nest_->reduces_columns ? 1 : place.columns); ++column) {
-        results[column * access.column_stride] =
-            reduced_value(reducer, total(accumulator, column), total(squares, column), count);
+        write_reduced(result, total(result.accumulator, column), total(result.squares, column),
+                      count, args.outputs[result.access.operand],
+                      first + column * result.access.column_stride);
       }
     }
   }
@@ -157,19 +159,26 @@ bool is_vectorised(const LoopNest& nest) {
 
 void merge_totals(const LoopNest& nest, int64_t lanes, double* totals, const double* other) {
   for (const Accumulator& accumulator : nest.accumulators) {
-    const bool is_sum = accumulator.kind != Accumulator::Kind::kMax;
+    const bool is_sum = accumulator.kind != Accumulator::Kind::kMax && !accumulator.is_integer;
     for (int64_t lane = 0; lane < lanes; ++lane, ++totals, ++other) {
       *totals = is_sum ? *totals + *other : accumulator.merge(*totals, *other);
     }
   }
 }
 
-float reduced_value(Reducer reducer, double total, double squares, int64_t count) {
-  if (reducer == Reducer::kSum || reducer == Reducer::kMax) return static_cast<float>(total);
-  const double mean = total / static_cast<double>(count);
-  if (reducer == Reducer::kMean) return static_cast<float>(mean);
+void write_reduced(const LoopNest::Result& result, double total, double squares, int64_t count,
+                   void* data, int64_t index) {
+  const DType dtype = result.access.dtype;
+  if (is_integer(dtype)) return Number(dtype, std::bit_cast<int64_t>(total)).store(data, index);
+  const auto points = static_cast<double>(count);
+  if (result.reducer == Reducer::kMean || result.reducer == Reducer::kVariance) total /= points;
   // In this order, std::max passes a NaN on.
-  return static_cast<float>(std::max(squares / static_cast<double>(count) - mean * mean, 0.0));
+  if (result.reducer == Reducer::kVariance) total = std::max(squares / points - total * total, 0.0);
+  if (dtype == DType::kF64) {
+    static_cast<double*>(data)[index] = total;
+  } else {
+    static_cast<float*>(data)[index] = static_cast<float>(total);
+  }
 }
 
 Candidate tiled_loop_candidate(const std::shared_ptr<const LoopNest>& nest, int threads,

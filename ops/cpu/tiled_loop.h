@@ -38,8 +38,9 @@ using TileCompiler = std::function<TileFunction(const std::shared_ptr<const Loop
 
 // Adds one tile's accumulators to another's.
 void merge_totals(const LoopNest& nest, int64_t lanes, double* totals, const double* other);
-// A reduction's result, from its accumulators over `count` points.
-float reduced_value(Reducer reducer, double total, double squares, int64_t count);
+// Writes a reduction's result, from its accumulators over `count` points, as element `index`.
+void write_reduced(const LoopNest::Result& result, double total, double squares, int64_t count,
+                   void* data, int64_t index);
 
 // `compile` is called only if the candidate is made.
 Candidate tiled_loop_candidate(const std::shared_ptr<const LoopNest>& nest, int threads,

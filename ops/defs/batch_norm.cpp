@@ -10,8 +10,8 @@ namespace {
 
 // Returns the type of a per-channel tensor.
 TensorType require_per_channel(const TensorType& x, TypeSpan per_channel) {
-  if (x.rank() < 2 || !is_float(x.dtype())) {
-    fail("batch_norm: the input is {}, but must be floating-point [N, C, ...]", x);
+  if (x.rank() < 2 || !is_single_or_half(x.dtype())) {
+    fail("batch_norm: the input is {}, but must be f32, bf16 or f16 [N, C, ...]", x);
   }
   TensorType wanted(DType::kF32, {x.dim(1)});
   for (const TensorType& type : per_channel) {

@@ -14,9 +14,11 @@ void require_rank(std::string_view op, std::string_view role, const TensorType& 
 
 void require_same_float(std::string_view op, TypeSpan types) {
   for (const TensorType& type : types) {
-    if (!is_float(type.dtype()) || type.dtype() != types[0].dtype()) {
-      fail("{}: the operands are {}, but must have one floating-point type. Cast them first.", op,
-           fmt::join(types, ", "));
+    if (!is_single_or_half(type.dtype()) || type.dtype() != types[0].dtype()) {
+      fail(
+          "{}: the operands are {}, but must have one floating-point type: f32, bf16 or f16. Cast "
+          "them first.",
+          op, fmt::join(types, ", "));
     }
   }
 }

@@ -7,7 +7,7 @@ namespace tandem {
 
 void require_rank(std::string_view op, std::string_view role, const TensorType& type, int rank,
                   std::string_view form);
-// They are floating-point tensors of one type.
+// They have one type, which is f32, bf16 or f16.
 void require_same_float(std::string_view op, TypeSpan types);
 void require_channels_last(std::string_view op, const TensorType& type);
 // Returns the axis counted from the front.

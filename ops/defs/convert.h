@@ -8,7 +8,7 @@ struct Full {
   static constexpr std::string_view kName = "full";
   static constexpr OpTraits kTraits{.kind = OpKind::kMap};
   TensorType type;
-  float value = 0;
+  Number value;
 
   static void fields(auto& self, auto&& visit) {
     visit("type", self.type);
@@ -16,7 +16,7 @@ struct Full {
   }
   Types infer(TypeSpan) const { return {type}; }
   Scalars compute(ScalarBuilder& builder, const Scalars&) const {
-    return {builder.constant(value)};
+    return {builder.constant(value.to(type.dtype()))};
   }
 };
 
@@ -28,9 +28,12 @@ struct Convert {
 
   static void fields(auto& self, auto&& visit) { visit("to", self.to); }
   Types infer(TypeSpan in) const;
-  Scalars compute(ScalarBuilder& builder, const Scalars& in) const;
+  Scalars compute(ScalarBuilder&, const Scalars& in) const { return in; }
   Tensors vjp(const Saved&, TensorSpan dy) const { return {dy[0]}; }
 };
+
+// As `full`, with a value of any type.
+Tensor filled(const TensorType& type, Number value, Device device);
 
 // Returns `x` itself if it has the type already.
 Tensor convert(const Tensor& x, const TensorType& type);

@@ -5,7 +5,7 @@
 
 namespace tandem {
 
-// Which elements dropout keeps. It takes the number of the draw as an f32 scalar, and is pure, so
+// Which elements dropout keeps. It takes the number of the draw as an i64 scalar, and is pure, so
 // computing it again gives the same mask.
 struct KeepMask {
   static constexpr std::string_view kName = "keep_mask";
@@ -21,12 +21,13 @@ struct KeepMask {
     visit("seed", self.seed);
   }
   Types infer(TypeSpan in) const {
-    if (in[0] != TensorType()) fail("{}: the draw is {}, but must be an f32 scalar", kName, in[0]);
+    if (in[0] != TensorType(DType::kI64, {}))
+      fail("{}: the draw is {}, but must be an i64 scalar", kName, in[0]);
     return {type.with(DType::kBool)};
   }
 
   // `element` is a place in memory.
-  bool keeps(float draw, int64_t element) const {
+  bool keeps(int64_t draw, int64_t element) const {
     const uint32_t key = seed + static_cast<uint32_t>(draw) * kDrawStep;
     return rounding_noise(key + static_cast<uint32_t>(element)) >= rate;
   }

@@ -7,21 +7,18 @@
 namespace tandem {
 namespace {
 
-template <ScalarFn kFn>
-Scalar binary(const Scalars& in) {
-  return in[0].call(kFn, in[1]);
-}
-
 constexpr ElemwiseRule kNeg{
     .name = "neg",
     .compute = unary<ScalarFn::kNeg>,
     .vjp = [](const Saved&, const Tensor& dy) { return Tensors{-dy}; },
+    .takes_integers = true,
 };
 
 constexpr ElemwiseRule kAdd{
     .name = "add",
     .compute = binary<ScalarFn::kAdd>,
     .vjp = [](const Saved&, const Tensor& dy) { return Tensors{dy, dy}; },
+    .takes_integers = true,
     .right_identity = -0.0F,
 };
 
@@ -30,6 +27,7 @@ constexpr ElemwiseRule kSub{
     .compute = binary<ScalarFn::kSub>,
     .vjp = [](const Saved& s,
               const Tensor& dy) { return Tensors{dy, if_needed(s, 1, [&] { return -dy; })}; },
+    .takes_integers = true,
     .right_identity = 0.0F,
 };
 
@@ -42,6 +40,7 @@ constexpr ElemwiseRule kMul{
     .compute = binary<ScalarFn::kMul>,
     .vjp = mul_vjp,
     .saved_inputs = operands(0, 1),
+    .takes_integers = true,
     .right_identity = 1.0F,
 };
 
@@ -56,6 +55,7 @@ constexpr ElemwiseRule kDiv{
     .saved_inputs = operands(1),
     .saves_output = true,
     .is_expensive = true,
+    .takes_integers = true,
     .right_identity = 1.0F,
 };
 
@@ -74,6 +74,7 @@ constexpr ElemwiseRule kMaximum{
     .compute = binary<ScalarFn::kMax>,
     .vjp = maximum_vjp,
     .saved_inputs = operands(0, 1),
+    .takes_integers = true,
 };
 
 constexpr ElemwiseRule kExp{
@@ -122,13 +123,18 @@ constexpr ElemwiseRule kRelu{
     .vjp = [](const Saved& s,
               const Tensor& dy) { return Tensors{call(kReluGrad, {s.outputs[0], dy})}; },
     .saves_output = true,
+    .takes_integers = true,
 };
 
-constexpr ElemwiseRule kGreater{
-    .name = "greater", .compute = binary<ScalarFn::kGreater>, .gives_bool = true};
+constexpr ElemwiseRule kGreater{.name = "greater",
+                                .compute = binary<ScalarFn::kGreater>,
+                                .gives_bool = true,
+                                .takes_integers = true};
 
-constexpr ElemwiseRule kEqual{
-    .name = "equal", .compute = binary<ScalarFn::kEqual>, .gives_bool = true};
+constexpr ElemwiseRule kEqual{.name = "equal",
+                              .compute = binary<ScalarFn::kEqual>,
+                              .gives_bool = true,
+                              .takes_integers = true};
 
 Tensors where_vjp(const Saved& s, const Tensor& dy) {
   const Tensor zero = scalar(0, dy);
@@ -140,31 +146,58 @@ constexpr ElemwiseRule kWhere{
     .compute = [](const Scalars& in) { return select(in[0], in[1], in[2]); },
     .vjp = where_vjp,
     .saved_inputs = operands(0),
+    .takes_integers = true,
 };
 
+DType wider_float(DType a, DType b) {
+  if (a == b) return a;
+  return a == DType::kF64 || b == DType::kF64 ? DType::kF64 : DType::kF32;
+}
+
 // A scalar does not widen a tensor, so that x * 0.5 keeps x's type.
-DType promoted(TypeSpan in) {
+DType promoted_float(TypeSpan in) {
   for (const bool counts_scalars : {false, true}) {
     std::optional<DType> widest;
     for (const TensorType& type : in) {
       if (!is_float(type.dtype()) || (type.rank() == 0 && !counts_scalars)) continue;
-      // Only f32 holds two different types.
-      widest = widest.value_or(type.dtype()) == type.dtype() ? type.dtype() : DType::kF32;
+      widest = wider_float(widest.value_or(type.dtype()), type.dtype());
     }
     if (widest) return *widest;
   }
   return DType::kF32;
 }
 
+// Integers meet another type only where none of their digits is lost.
+DType result_type(const ElemwiseRule& rule, TypeSpan in) {
+  const auto integers =
+      std::ranges::find_if(in, [](const TensorType& type) { return is_integer(type.dtype()); });
+  if (integers == in.end()) return rule.gives_bool ? DType::kBool : promoted_float(in);
+  const DType dtype = integers->dtype();
+  if (!rule.takes_integers)
+    fail("{}: {} is an integer tensor. Cast it to f32 first.", rule.name, *integers);
+  for (const TensorType& type : in) {
+    if (type.dtype() == dtype || type.dtype() == DType::kBool) continue;
+    if (!rule.gives_bool || dtype == DType::kU64 || type.dtype() == DType::kU64)
+      fail("{}: the integer tensor {} differs in type from {}. Cast one of them first.", rule.name,
+           *integers, type);
+  }
+  return rule.gives_bool ? DType::kBool : dtype;
+}
+
 }  // namespace
 
 Types Elemwise::infer(TypeSpan in) const {
-  for (const TensorType& type : in) {
-    if (!rule->gives_bool && !is_float(type.dtype()) && type.dtype() != DType::kBool) {
-      fail("{}: {} is an integer tensor. Cast it to f32 first.", name(), type);
-    }
+  return {broadcast_type(name(), in, result_type(*rule, in))};
+}
+
+Scalars Elemwise::compute(ScalarBuilder&, const Scalars& in) const {
+  DType common = DType::kBool;
+  for (const Scalar operand : in) common = common_type(common, operand.type());
+  Scalars operands = in;
+  for (Scalar& operand : operands) {
+    if (operand.type() != DType::kBool) operand = operand.to(common);
   }
-  return {broadcast_type(name(), in, rule->gives_bool ? DType::kBool : promoted(in))};
+  return {rule->compute(operands)};
 }
 
 Tensors Elemwise::vjp(const Saved& saved, TensorSpan dy) const {

@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "ops/op.h"
+#include "ops/defs/convert.h"
 
 namespace tandem {
 
@@ -15,6 +15,7 @@ struct ElemwiseRule {
   bool saves_output = false;
   bool is_expensive = false;
   bool gives_bool = false;
+  bool takes_integers = false;
   // A second operand of this value leaves the first unchanged, bit for bit.
   std::optional<float> right_identity;
 };
@@ -30,17 +31,27 @@ struct Elemwise {
             .saved_outputs = rule->saves_output ? operands(0) : 0};
   }
   Types infer(TypeSpan in) const;
-  Scalars compute(ScalarBuilder&, const Scalars& in) const { return {rule->compute(in)}; }
+  Scalars compute(ScalarBuilder&, const Scalars& in) const;
   Tensors vjp(const Saved& saved, TensorSpan dy) const;
 };
 
 Tensor call(const ElemwiseRule& rule, Tensors inputs);
 // A tensor with no axis, on the device of another.
 Tensor scalar(float value, const Tensor& beside);
+// The same in the type in which `like` computes, so that integers and doubles keep their digits.
+Tensor scalar_like(auto value, const Tensor& like) {
+  const DType dtype = scalar_type(like.dtype());
+  return filled({dtype, {}}, {dtype, value}, like.device());
+}
 
 template <ScalarFn kFn>
 Scalar unary(const Scalars& in) {
   return in[0].call(kFn);
+}
+
+template <ScalarFn kFn>
+Scalar binary(const Scalars& in) {
+  return in[0].call(kFn, in[1]);
 }
 
 // Skips the work for a gradient that nobody wants.

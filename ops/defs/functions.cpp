@@ -11,14 +11,13 @@
 namespace tandem {
 namespace {
 
-constexpr float kRootOfHalf = std::numbers::sqrt2_v<float> / 2;
-constexpr float kInverseRootOfPi = std::numbers::inv_sqrtpi_v<float>;
-// Up to this, a whole power is a few products, which are exact for integers.
-constexpr float kLargestUnrolledPower = 8;
+constexpr double kRootOfHalf = std::numbers::sqrt2 / 2;
+constexpr double kInverseRootOfPi = std::numbers::inv_sqrtpi;
+// Up to this, a whole power is a few products.
+constexpr double kLargestUnrolledPower = 8;
 
 Scalar larger(Scalar a, Scalar b) { return a.call(ScalarFn::kMax, b); }
-Scalar magnitude(Scalar x) { return select(is_zero(x), x.constant(0), larger(x, -x)); }
-Scalar is_whole(Scalar x) { return x.call(ScalarFn::kEqual, x.call(ScalarFn::kFloor)); }
+Scalar magnitude(Scalar x) { return select(x > x.constant(0), x, x.constant(0) - x); }
 
 Tensors abs_vjp(const Saved& s, const Tensor& dy) {
   const Tensor zero = scalar(0, dy);
@@ -29,7 +28,30 @@ constexpr ElemwiseRule kAbs{
     .compute = [](const Scalars& in) { return magnitude(in[0]); },
     .vjp = abs_vjp,
     .saved_inputs = operands(0),
+    .takes_integers = true,
 };
+
+// The remainder moves with the dividend, and against the divisor once for each time that it fits.
+Tensors remainder_vjp(const Saved& s, const Tensor& dy) {
+  const auto of_divisor = [&] { return dy * ((s.outputs[0] - s.inputs[0]) / s.inputs[1]); };
+  return {dy, if_needed(s, 1, of_divisor)};
+}
+constexpr ElemwiseRule kRemainder{
+    .name = "remainder",
+    .compute = binary<ScalarFn::kRem>,
+    .vjp = remainder_vjp,
+    .saved_inputs = operands(0, 1),
+    .saves_output = true,
+    .is_expensive = true,
+    .takes_integers = true,
+};
+
+constexpr ElemwiseRule kAnd{
+    .name = "and", .compute = [](const Scalars& in) { return in[0] & in[1]; }, .gives_bool = true};
+constexpr ElemwiseRule kOr{
+    .name = "or", .compute = [](const Scalars& in) { return in[0] | in[1]; }, .gives_bool = true};
+constexpr ElemwiseRule kNot{
+    .name = "not", .compute = [](const Scalars& in) { return !in[0]; }, .gives_bool = true};
 
 constexpr ElemwiseRule kFloor{
     .name = "floor",
@@ -38,7 +60,7 @@ constexpr ElemwiseRule kFloor{
 };
 
 Tensors erf_vjp(const Saved& s, const Tensor& dy) {
-  return {dy * (exp(-(s.inputs[0] * s.inputs[0])) * (2 * kInverseRootOfPi))};
+  return {dy * (exp(-(s.inputs[0] * s.inputs[0])) * scalar_like(2 * kInverseRootOfPi, dy))};
 }
 constexpr ElemwiseRule kErf{
     .name = "erf",
@@ -48,15 +70,6 @@ constexpr ElemwiseRule kErf{
     .is_expensive = true,
 };
 
-Scalar power_at(const Scalars& in) {
-  const Scalar base = in[0];
-  const Scalar exponent = in[1];
-  const Scalar size = (magnitude(base).call(ScalarFn::kLog) * exponent).call(ScalarFn::kExp);
-  const Scalar with_sign = select(is_whole(exponent * 0.5F), size, -size);
-  const Scalar of_negative = select(is_whole(exponent), with_sign, base.constant(NAN));
-  const Scalar is_one = larger(is_zero(exponent), is_zero(base + -1));
-  return select(is_one, base.constant(1), select(base.constant(0) > base, of_negative, size));
-}
 // The limits at a zero exponent and at a zero base are zero, where the formulas give NaN.
 Tensors power_vjp(const Saved& s, const Tensor& dy) {
   const Tensor& base = s.inputs[0];
@@ -72,11 +85,12 @@ Tensors power_vjp(const Saved& s, const Tensor& dy) {
 }
 constexpr ElemwiseRule kPow{
     .name = "pow",
-    .compute = power_at,
+    .compute = binary<ScalarFn::kPow>,
     .vjp = power_vjp,
     .saved_inputs = operands(0, 1),
     .saves_output = true,
     .is_expensive = true,
+    .takes_integers = true,
 };
 
 constexpr ElemwiseRule kSigmoid{
@@ -106,8 +120,8 @@ constexpr ElemwiseRule kSoftplus{
 
 Tensors gelu_vjp(const Saved& s, const Tensor& dy) {
   const Tensor& x = s.inputs[0];
-  const Tensor density = exp(x * x * -0.5F) * (kRootOfHalf * kInverseRootOfPi);
-  return {dy * ((erf(x * kRootOfHalf) + 1) * 0.5F + x * density)};
+  const Tensor density = exp(x * x * -0.5F) * scalar_like(kRootOfHalf * kInverseRootOfPi, x);
+  return {dy * ((erf(x * scalar_like(kRootOfHalf, x)) + 1) * 0.5F + x * density)};
 }
 constexpr ElemwiseRule kGelu{
     .name = "gelu",
@@ -125,7 +139,7 @@ constexpr ElemwiseRule kClampGrad{
     .name = "clamp_grad",
     .compute =
         [](const Scalars& in) {
-          return select((in[0] > in[1]) * (in[2] > in[0]), in[3], in[0].constant(0));
+          return select((in[0] > in[1]) & (in[2] > in[0]), in[3], in[0].constant(0));
         },
 };
 Tensors clamp_vjp(const Saved& s, const Tensor& dy) {
@@ -141,6 +155,7 @@ constexpr ElemwiseRule kClamp{
     .vjp = clamp_vjp,
     .saved_inputs = operands(1, 2),
     .saves_output = true,
+    .takes_integers = true,
 };
 
 }  // namespace
@@ -148,13 +163,22 @@ constexpr ElemwiseRule kClamp{
 Tensor abs(const Tensor& x) { return call(kAbs, {x}); }
 Tensor floor(const Tensor& x) { return call(kFloor, {x}); }
 Tensor erf(const Tensor& x) { return call(kErf, {x}); }
-Tensor minimum(const Tensor& a, const Tensor& b) { return -maximum(-a, -b); }
+Tensor remainder(const Tensor& a, const Tensor& b) { return call(kRemainder, {a, b}); }
+Tensor logical_and(const Tensor& a, const Tensor& b) { return call(kAnd, {a, b}); }
+Tensor logical_or(const Tensor& a, const Tensor& b) { return call(kOr, {a, b}); }
+Tensor logical_not(const Tensor& x) { return call(kNot, {x}); }
+
+Tensor mirrored(const Tensor& x) { return is_integer(x.dtype()) ? scalar_like(-1, x) - x : -x; }
+Tensor minimum(const Tensor& a, const Tensor& b) {
+  return mirrored(maximum(mirrored(a), mirrored(b)));
+}
+
 Tensor pow(const Tensor& base, const Tensor& exponent) { return call(kPow, {base, exponent}); }
 
-Tensor pow(const Tensor& base, float exponent) {
-  if (exponent == 0.5F) return sqrt(base);
+Tensor pow(const Tensor& base, double exponent) {
+  if (exponent == 0.5) return sqrt(base);
   if (exponent != std::floor(exponent) || exponent < 1 || exponent > kLargestUnrolledPower) {
-    return pow(base, scalar(exponent, base));
+    return pow(base, scalar_like(exponent, base));
   }
   Tensor product = base;
   for (int factors = 1; factors < static_cast<int>(exponent); ++factors) product = product * base;
@@ -165,10 +189,12 @@ Tensor sigmoid(const Tensor& x) { return call(kSigmoid, {x}); }
 Tensor softplus(const Tensor& x) { return call(kSoftplus, {x}); }
 Tensor gelu(const Tensor& x) { return call(kGelu, {x}); }
 
-Tensor clamp(const Tensor& x, float low, float high) {
+Tensor clamp(const Tensor& x, Number low, Number high) {
   // The gradient finds the clamped outputs by their being equal to a bound.
-  return call(kClamp,
-              {x, scalar(round_to(low, x.dtype()), x), scalar(round_to(high, x.dtype()), x)});
+  const auto bound = [&](Number value) {
+    return filled({scalar_type(x.dtype()), {}}, value.to(x.dtype()), x.device());
+  };
+  return call(kClamp, {x, bound(low), bound(high)});
 }
 
 Tensor softmax(const Tensor& x, int axis) {

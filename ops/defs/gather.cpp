@@ -5,19 +5,11 @@
 #include "tandem/ops.h"
 
 namespace tandem {
-namespace {
-
-// An f32 counts exactly this far.
-constexpr int64_t kMostEntries = 1 << 24;
-
-}  // namespace
 
 Types Gather::infer(TypeSpan in) const {
   const TensorType& table = in[0];
   const TensorType& indices = in[1];
-  if (table.dim(axis) > kMostEntries)
-    fail("gather: axis {} of {} has more than 2^24 entries", axis, table);
-  if (indices != TensorType(DType::kF32, indices.shape()) ||
+  if (indices != TensorType(DType::kI64, indices.shape()) ||
       (indices.rank() != 1 && table.layout() != Layout::kRowMajor)) {
     fail("gather: the indices {} do not suit {}", indices, table);
   }
@@ -27,8 +19,9 @@ Types Gather::infer(TypeSpan in) const {
 }
 
 Tensors Gather::vjp(const Saved& saved, TensorSpan dy) const {
-  return {apply_one(GatherGrad{axis, saved.input_types[0].with(DType::kF32)},
-                    {cast(dy[0], DType::kF32), saved.inputs[1]})};
+  const DType summed = scalar_type(dy[0].dtype());
+  return {apply_one(GatherGrad{axis, saved.input_types[0].with(summed)},
+                    {cast(dy[0], summed), saved.inputs[1]})};
 }
 
 Types GatherGrad::infer(TypeSpan in) const {
@@ -39,9 +32,10 @@ Types GatherGrad::infer(TypeSpan in) const {
 
 Tensor gather(const Tensor& table, const Tensor& indices, int axis) {
   axis = require_axis("gather", table.type(), axis);
+  if (!is_integer(indices.dtype())) fail("gather: the indices {} are not integers", indices.type());
   return apply_one(Gather{axis},
                    {indices.type().rank() == 1 ? table : to_layout(table, Layout::kRowMajor),
-                    to_layout(cast(indices.detach(), DType::kF32), Layout::kRowMajor)});
+                    to_layout(cast(indices, DType::kI64), Layout::kRowMajor)});
 }
 
 }  // namespace tandem

@@ -14,10 +14,9 @@ struct GatherGeometry {
         picks(indices.elements()) {}
 
   // -1 for an index outside the table.
-  int64_t entry(float index) const {
-    const auto count = static_cast<float>(entries);
-    if (!(index >= -count && index < count)) return -1;
-    return static_cast<int64_t>(index < 0 ? index + count : index);
+  int64_t entry(int64_t index) const {
+    if (index < -entries || index >= entries) return -1;
+    return index < 0 ? index + entries : index;
   }
 
   int64_t entries;
@@ -26,8 +25,9 @@ struct GatherGeometry {
   int64_t picks;
 };
 
-// Takes the table and f32 indices, whose axes replace `axis`. A negative index counts from the end.
-// One outside the table gives bytes of all ones, which are a NaN.
+// Takes the table and i64 indices, whose axes replace `axis`. A negative index counts from the end.
+// One outside the table gives bytes of all ones, which are a NaN. `FaultFlag` makes that an
+// error.
 struct Gather {
   static constexpr std::string_view kName = "gather";
   static constexpr OpTraits kTraits{.saved_inputs = operands(1)};
@@ -39,7 +39,7 @@ struct Gather {
   Cost cost(TypeSpan, TypeSpan) const { return {}; }
 };
 
-// Takes the result's gradient, in f32, and the indices. It adds in the order of the indices.
+// Takes the result's gradient, in f32 or f64, and the indices. It adds in the order of the indices.
 struct GatherGrad {
   static constexpr std::string_view kName = "gather_grad";
   int axis = 0;

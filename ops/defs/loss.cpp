@@ -5,12 +5,6 @@
 #include "tandem/ops.h"
 
 namespace tandem {
-namespace {
-
-// Labels are compared in f32, which counts exactly this far.
-constexpr int64_t kMostClasses = 1 << 24;
-
-}  // namespace
 
 Tensor log_softmax(const Tensor& x, int axis) {
   require_axis("log_softmax", x.type(), axis);
@@ -24,15 +18,14 @@ Tensor cross_entropy(const Tensor& logits, const Tensor& labels, float label_smo
   if (const TensorType wanted(DType::kI64, {logits.dim(0)}); labels.type() != wanted) {
     fail("cross_entropy: logits {} need labels {}, not {}", logits.type(), wanted, labels.type());
   }
-  if (classes > kMostClasses) fail("cross_entropy: {} has more than 2^24 classes", logits.type());
   if (!(label_smoothing >= 0 && label_smoothing <= 1)) {
     fail("cross_entropy: label smoothing must be between 0 and 1, not {}", label_smoothing);
   }
 
-  std::vector<float> numbers(classes);
-  std::iota(numbers.begin(), numbers.end(), 0.0F);
+  std::vector<int64_t> numbers(classes);
+  std::iota(numbers.begin(), numbers.end(), 0);
   const Tensor class_numbers =
-      Tensor::from_values({DType::kF32, {classes}}, numbers, logits.device());
+      Tensor::from_memory({DType::kI64, {classes}}, numbers.data(), logits.device());
   const Tensor is_label = equal(reshape(labels, {-1, 1}), class_numbers);
   const Tensor log_probability = log_softmax(logits, 1);
   // Selecting, where a product would turn a masked class's -inf into NaN.

@@ -21,6 +21,8 @@ struct MatMul {
     return {.flops = 2 * out[0].elements() * depth(in[0])};
   }
 
+  // Checks the shapes, but not the element types.
+  TensorType result_type(TypeSpan in) const;
   // The length of each dot product.
   int64_t depth(const TensorType& a) const { return a.dim(a.rank() - (transpose_a ? 2 : 1)); }
 };

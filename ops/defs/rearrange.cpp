@@ -5,6 +5,7 @@
 
 #include "ops/apply.h"
 #include "ops/defs/checks.h"
+#include "ops/defs/convert.h"
 #include "tandem/ops.h"
 
 namespace tandem {
@@ -124,14 +125,14 @@ std::vector<AxisRun> whole_runs(const Shape& shape) {
   return runs;
 }
 
-Tensor window(const Tensor& x, const std::vector<AxisRun>& runs, float fill) {
+Tensor window(const Tensor& x, const std::vector<AxisRun>& runs, Number fill) {
   TANDEM_CHECK(runs.size() == x.shape().size());
   if (runs == whole_runs(x.shape())) return x;
   Shape shape;
   for (const AxisRun& run : runs) shape.push_back(run.size);
   const TensorType to(x.dtype(), shape, x.type().layout());
   const std::optional<Box> box = box_of_runs(x.type(), runs, to);
-  return box ? apply_one(Rearrange{to, {*box}, fill}, {x}) : full(to, fill, x.device());
+  return box ? apply_one(Rearrange{to, {*box}, fill}, {x}) : filled(to, fill, x.device());
 }
 
 Tensor slice(const Tensor& x, int axis, const AxisRun& run) {
@@ -203,18 +204,6 @@ Tensor transpose(const Tensor& x, const std::vector<int>& order) {
   const bool are_images =
       order == std::vector{0, 3, 1, 2} && x.type().layout() == Layout::kRowMajor;
   return apply_one(are_images ? into(Layout::kChannelsLast) : row_major, {x});
-}
-
-Tensor spread(const Tensor& x, const Shape& shape) {
-  if (is_float(x.dtype()) || x.shape() == shape) return broadcast_to(x, shape);
-  const TensorType to(x.dtype(), shape);
-  if (broadcast_type("spread", Types{x.type(), to}, x.dtype()).shape() != shape) {
-    fail("spread: {} does not broadcast to {}", x.type(), format_shape(shape));
-  }
-  Shape strides = x.type().strides();
-  for (size_t axis = 0; axis < strides.size(); ++axis) strides[axis] *= x.shape()[axis] > 1 ? 1 : 0;
-  strides.insert(strides.begin(), shape.size() - strides.size(), 0);
-  return apply_one(Rearrange{to, {Box(shape, {0, strides}, {0, to.strides()})}}, {x});
 }
 
 }  // namespace tandem

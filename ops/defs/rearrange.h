@@ -32,7 +32,7 @@ struct Rearrange {
   TensorType to;
   std::vector<Box> boxes;
   // For what no box covers.
-  float fill = 0;
+  Number fill;
 
   static void fields(auto& self, auto&& visit) {
     visit("to", self.to);
@@ -59,7 +59,7 @@ struct AxisRun {
 std::vector<AxisRun> whole_runs(const Shape& shape);
 
 // Takes one run of each axis. Places outside `x` give `fill`.
-Tensor window(const Tensor& x, const std::vector<AxisRun>& runs, float fill = 0);
+Tensor window(const Tensor& x, const std::vector<AxisRun>& runs, Number fill = {});
 Tensor slice(const Tensor& x, int axis, const AxisRun& run);
 
 struct Piece {
@@ -73,8 +73,5 @@ Tensor concat(TensorSpan tensors, int axis);
 
 // Axis i of the result is axis `order[i]` of `x`.
 Tensor transpose(const Tensor& x, const std::vector<int>& order);
-
-// As `broadcast_to`, for any element type.
-Tensor spread(const Tensor& x, const Shape& shape);
 
 }  // namespace tandem

@@ -6,6 +6,7 @@
 #include "ops/apply.h"
 #include "ops/defs/checks.h"
 #include "ops/defs/convert.h"
+#include "ops/defs/elemwise.h"
 #include "tandem/ops.h"
 
 namespace tandem {
@@ -35,10 +36,14 @@ std::vector<int> all_axes(const Tensor& x) {
 }  // namespace
 
 Types Reduce::infer(TypeSpan in) const {
-  if (in[0].dtype() == DType::kI64) fail("{}: cast {} to f32 first", name(), in[0]);
+  const DType given = in[0].dtype();
+  const DType dtype =
+      given == DType::kBool || given == DType::kU8 ? DType::kF32 : scalar_type(given);
+  if (is_integer(dtype) && reducer != Reducer::kSum && reducer != Reducer::kMax)
+    fail("{}: cast {} to a floating-point type first", name(), in[0]);
   Shape shape = in[0].shape();
   for (const int axis : axes) shape[require_axis(name(), in[0], axis)] = 1;
-  return {{DType::kF32, shape, in[0].layout()}};
+  return {{dtype, shape, in[0].layout()}};
 }
 
 Tensors Reduce::vjp(const Saved& saved, TensorSpan dy) const {
@@ -48,7 +53,7 @@ Tensors Reduce::vjp(const Saved& saved, TensorSpan dy) const {
       return {convert(dy[0], input)};
     case Reducer::kMean: {
       const int64_t count = input.elements() / dy[0].type().elements();
-      return {convert(dy[0] / static_cast<float>(count), input)};
+      return {convert(dy[0] / scalar_like(count, dy[0]), input)};
     }
     case Reducer::kMax: {
       // Ties share the gradient.
@@ -70,7 +75,10 @@ Tensor mean(const Tensor& x, const std::vector<int>& axes, KeepDims keep) {
 }
 
 Tensor max(const Tensor& x, const std::vector<int>& axes, KeepDims keep) {
-  return reduce(Reducer::kMax, x, axes, keep);
+  if (x.dtype() != DType::kU64) return reduce(Reducer::kMax, x, axes, keep);
+  // Integers are compared as i64, where flipping the highest bit gives the same order.
+  const Tensor highest_bit = scalar_like(uint64_t{1} << 63, x);
+  return reduce(Reducer::kMax, x + highest_bit, axes, keep) + highest_bit;
 }
 
 Tensor sum(const Tensor& x) { return sum(x, all_axes(x)); }

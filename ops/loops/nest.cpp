@@ -1,6 +1,7 @@
 #include "ops/loops/nest.h"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <limits>
 #include <numeric>
@@ -55,10 +56,16 @@ int64_t AxisSet::size() const {
 }
 
 double Accumulator::identity() const {
+  if (is_integer) return std::bit_cast<double>(kind == Kind::kMax ? INT64_MIN : int64_t{0});
   return kind == Kind::kMax ? -std::numeric_limits<double>::infinity() : 0;
 }
 
 double Accumulator::merge(double a, double b) const {
+  if (is_integer) {
+    return kind == Kind::kMax
+               ? (std::bit_cast<int64_t>(a) > std::bit_cast<int64_t>(b) ? a : b)
+               : std::bit_cast<double>(std::bit_cast<uint64_t>(a) + std::bit_cast<uint64_t>(b));
+  }
   if (kind != Kind::kMax) return a + b;
   return a > b || std::isnan(a) ? a : b;
 }
@@ -90,7 +97,7 @@ LoopNest::LoopNest(const LoopProgram& program) : body(program.body) {
     return result;
   };
   const auto accumulator = [&](Accumulator::Kind kind, int value) {
-    const Accumulator wanted{kind, value};
+    const Accumulator wanted{kind, value, is_integer(body[value].type)};
     const auto number = std::ranges::find(accumulators, wanted) - accumulators.begin();
     if (number == accumulators.size()) accumulators.push_back(wanted);
     return static_cast<int>(number);

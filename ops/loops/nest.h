@@ -37,11 +37,13 @@ struct NestedAccess {
   std::optional<Coding> coding;
 };
 
-// A running f64 total. Reductions of one value share theirs.
+// A running total. Reductions of one value share theirs. It is kept in an f64, which for integers
+// holds the bits of an i64.
 struct Accumulator {
   enum class Kind : uint8_t { kSum, kSumOfSquares, kMax };
   Kind kind;
   int value;
+  bool is_integer = false;
 
   double identity() const;
   double merge(double a, double b) const;

@@ -125,7 +125,8 @@ void LoopBuilder::store(int output, const TensorType& type, Scalar value) {
 
 void LoopBuilder::reduce(int output, const TensorType& type, const Shape& space, Reducer reducer,
                          Scalar value) {
-  program_.reductions.push_back({access(output, type, space), value.id, reducer});
+  const DType term = is_integer(type.dtype()) ? DType::kI64 : type.dtype();
+  program_.reductions.push_back({access(output, type, space), value.to(term).id, reducer});
 }
 
 LoopProgram LoopBuilder::finish() && {

@@ -13,8 +13,8 @@
 
 namespace tandem {
 
-// The variance is the biased one. Sums are kept in f64, where E[x^2] - E[x]^2 of f32 values does
-// not cancel.
+// The variance is the biased one. Floats are summed in f64, where E[x^2] - E[x]^2 of f32 values
+// does not cancel. Integers are reduced as i64, and have only a sum and a maximum.
 enum class Reducer : uint8_t { kSum, kMean, kMax, kVariance };
 std::string_view format_as(Reducer reducer);
 
@@ -38,6 +38,11 @@ struct Access {
 
   bool operator==(const Access&) const = default;
 };
+
+// The type of the scalars that an access moves, before a load converts them or after a store has.
+DType scalar_type_of(const auto& access) {
+  return access.is_packed ? DType::kBool : scalar_type(access.dtype);
+}
 
 struct Store {
   Access access;

@@ -1,4 +1,4 @@
-// Straight-line arithmetic on f32 scalars: what an element-wise op means, on any device.
+// Straight-line arithmetic on typed scalars: what an element-wise op means, on any device.
 #pragma once
 
 #include <array>
@@ -8,15 +8,17 @@
 #include <string>
 #include <vector>
 
-#include "tandem/types.h"
+#include "runtime/number.h"
 
 namespace tandem {
 
-// Truth is 1 and falsehood is 0. Each function rounds once, as IEEE 754 says, so fusing ops never
-// changes their bits. Only exp, log, tanh and erf may differ between implementations.
+// The operands of a function have one type, but for a select's condition, which is a bool. Floats
+// round once, as IEEE 754 says, so fusing ops never changes their bits. Only exp, log, tanh, erf
+// and pow may differ between implementations. Integers wrap. arithmetic.h has the definitions.
 enum class ScalarFn : uint8_t {
   kLoad,
   kConstant,
+  kConvert,
   kNeg,
   kExp,
   kLog,
@@ -30,6 +32,8 @@ enum class ScalarFn : uint8_t {
   kSub,
   kMul,
   kDiv,
+  kRem,
+  kPow,
   kMax,
   kGreater,
   kEqual,
@@ -37,6 +41,16 @@ enum class ScalarFn : uint8_t {
 };
 
 int arity(ScalarFn fn);
+
+// The type of the scalars that hold such elements. The 16-bit floats compute in f32.
+constexpr DType scalar_type(DType element) {
+  return is_single_or_half(element) ? DType::kF32 : element;
+}
+
+// The type in which two scalars meet. A bool takes the other's, two different integers take i64,
+// and the other pairs f64.
+DType common_type(DType a, DType b);
+
 // The function that rounds to a type, if the type is a float narrower than f32.
 std::optional<ScalarFn> rounding_to(DType dtype);
 
@@ -44,14 +58,18 @@ struct Instruction {
   ScalarFn fn;
   // Earlier instructions. For a load, the first is the number of the load.
   std::array<int, 3> args{};
-  float constant = 0;
+  // Of the result. A load converts its element to this, and a store converts from it.
+  DType type = DType::kF32;
+  Number constant;
+
+  auto operator<=>(const Instruction&) const = default;
 };
 
 // One instruction on each line.
 std::string format_body(const std::vector<Instruction>& body);
 
-// The definition of each function but the load and the constant.
-float evaluate(ScalarFn fn, float a, float b, float c);
+// The result of any instruction but a load. `values` has those of the instructions before it.
+Number evaluate(const Instruction& instruction, const std::vector<Number>& values);
 
 class ScalarBuilder;
 
@@ -59,7 +77,12 @@ struct Scalar {
   ScalarBuilder* builder;
   int id;
 
-  Scalar constant(float value) const;
+  DType type() const;
+  // Of this one's type, or f32 beside a bool.
+  Scalar constant(double value) const;
+  // The value as it would be after a store to `dtype` and a load.
+  Scalar to(DType dtype) const;
+  // Operands are converted to their common type. Bools count as f32, except in an equality.
   Scalar call(ScalarFn fn) const;
   Scalar call(ScalarFn fn, Scalar b) const;
 };
@@ -69,21 +92,25 @@ inline Scalar operator+(Scalar a, Scalar b) { return a.call(ScalarFn::kAdd, b); 
 inline Scalar operator-(Scalar a, Scalar b) { return a.call(ScalarFn::kSub, b); }
 inline Scalar operator*(Scalar a, Scalar b) { return a.call(ScalarFn::kMul, b); }
 inline Scalar operator/(Scalar a, Scalar b) { return a.call(ScalarFn::kDiv, b); }
-inline Scalar operator*(Scalar a, float b) { return a * a.constant(b); }
-inline Scalar operator+(Scalar a, float b) { return a + a.constant(b); }
+inline Scalar operator*(Scalar a, double b) { return a * a.constant(b); }
+inline Scalar operator+(Scalar a, double b) { return a + a.constant(b); }
 inline Scalar operator-(Scalar a) { return a.call(ScalarFn::kNeg); }
 inline Scalar operator>(Scalar a, Scalar b) { return a.call(ScalarFn::kGreater, b); }
 inline Scalar is_zero(Scalar a) { return a.call(ScalarFn::kEqual, a.constant(0)); }
 Scalar select(Scalar condition, Scalar if_true, Scalar if_false);
+// On bools.
+Scalar operator&(Scalar a, Scalar b);
+Scalar operator|(Scalar a, Scalar b);
+Scalar operator!(Scalar a);
 
 // Appends instructions, and reuses any that it has already.
 class ScalarBuilder {
  public:
   Scalar add(const Instruction& instruction);
-  Scalar constant(float value) { return add({.fn = ScalarFn::kConstant, .constant = value}); }
-  Scalar load(int number, DType dtype);
-  // The value as it would be after a store to `dtype` and a load.
-  Scalar round_to(Scalar value, DType dtype);
+  Scalar constant(Number value);
+  Scalar load(int number, DType element) { return load(number, element, scalar_type(element)); }
+  Scalar load(int number, DType element, DType type);
+  Scalar convert(Scalar value, DType dtype);
 
   const std::vector<Instruction>& body() const { return body_; }
 
@@ -91,9 +118,9 @@ class ScalarBuilder {
   uint32_t types_that_hold(const Instruction& instruction) const;
 
   std::vector<Instruction> body_;
-  // For each instruction, a bit for each type that holds all its results without rounding.
+  // For each f32 instruction, a bit for each 16-bit float that holds all its results.
   std::vector<uint32_t> exact_in_;
-  std::map<std::tuple<ScalarFn, std::array<int, 3>, uint32_t>, int> known_;
+  std::map<Instruction, int> known_;
 };
 
 }  // namespace tandem

@@ -12,50 +12,61 @@ int64_t offset(const Access& access, const Shape& index) {
   return std::inner_product(index.begin(), index.end(), access.strides.begin(), int64_t{0});
 }
 
-float load_at(const void* data, const Access& access, int64_t at) {
+Number load_at(const void* data, const Access& access, int64_t at) {
   if (access.coding) return decode_element(*access.coding, static_cast<const std::byte*>(data), at);
-  if (!access.is_packed) return static_cast<float>(load_element(data, access.dtype, at));
-  return static_cast<float>(static_cast<const uint8_t*>(data)[at / 8] >> at % 8 & 1);
+  if (!access.is_packed) return Number::at(data, access.dtype, at);
+  return {DType::kBool, static_cast<const uint8_t*>(data)[at / 8] >> at % 8 & 1};
 }
 
-void store_at(void* data, const Access& access, int64_t at, float value) {
-  if (!access.is_packed) return store_element(data, access.dtype, at, value);
+void store_at(void* data, const Access& access, int64_t at, Number value) {
+  if (!access.is_packed) return value.to(access.dtype).store(data, at);
   uint8_t& byte = static_cast<uint8_t*>(data)[at / 8];
-  byte = value != 0 ? byte | 1U << at % 8 : byte & ~(1U << at % 8);
+  byte = value.as<Truth>().byte != 0 ? byte | 1U << at % 8 : byte & ~(1U << at % 8);
 }
 
-double reduce(Reducer reducer, const std::vector<float>& values) {
+int64_t reduce(Reducer reducer, const std::vector<int64_t>& values) {
+  if (reducer == Reducer::kMax) return std::ranges::max(values);
+  return static_cast<int64_t>(std::accumulate(values.begin(), values.end(), uint64_t{0}));
+}
+
+double reduce(Reducer reducer, const std::vector<double>& values) {
   const double total = std::accumulate(values.begin(), values.end(), 0.0);
   const double mean = total / static_cast<double>(values.size());
   if (reducer == Reducer::kSum) return total;
   if (reducer == Reducer::kMean) return mean;
   if (reducer == Reducer::kMax) {
-    const auto nan = std::ranges::find_if(values, [](float value) { return std::isnan(value); });
+    const auto nan = std::ranges::find_if(values, [](double value) { return std::isnan(value); });
     return nan != values.end() ? *nan : std::ranges::max(values);
   }
   double squares = 0;
-  for (const float value : values) squares += (value - mean) * (value - mean);
+  for (const double value : values) squares += (value - mean) * (value - mean);
   return squares / static_cast<double>(values.size());
+}
+
+template <class T>
+Number reduce_as(DType dtype, Reducer reducer, const std::vector<Number>& terms) {
+  std::vector<T> values(terms.size());
+  std::ranges::transform(terms, values.begin(), &Number::as<T>);
+  return {dtype, reduce(reducer, values)};
 }
 
 }  // namespace
 
 void run_reference_program(const LoopProgram& program, const KernelArgs& args) {
   // For each reduction and each of its results, the values that go into it.
-  std::vector<std::map<int64_t, std::vector<float>>> terms(program.reductions.size());
-  std::vector<float> values(program.body.size());
+  std::vector<std::map<int64_t, std::vector<Number>>> terms(program.reductions.size());
+  std::vector<Number> values(program.body.size());
 
   for_each_index(program.extents, [&](const Shape& index) {
     for (size_t id = 0; id < values.size(); ++id) {
-      const auto& [fn, from, constant] = program.body[id];
-      if (fn == ScalarFn::kLoad) {
-        const Access& load = program.loads[from[0]];
-        values[id] = load_at(args.inputs[load.operand], load, offset(load, index));
-      } else if (fn == ScalarFn::kConstant) {
-        values[id] = constant;
-      } else {
-        values[id] = evaluate(fn, values[from[0]], values[from[1]], values[from[2]]);
+      const Instruction& instruction = program.body[id];
+      if (instruction.fn != ScalarFn::kLoad) {
+        values[id] = evaluate(instruction, values);
+        continue;
       }
+      const Access& load = program.loads[instruction.args[0]];
+      values[id] =
+          load_at(args.inputs[load.operand], load, offset(load, index)).to(instruction.type);
     }
     for (const auto& [access, value] : program.stores) {
       store_at(args.outputs[access.operand], access, offset(access, index), values[value]);
@@ -69,7 +80,8 @@ void run_reference_program(const LoopProgram& program, const KernelArgs& args) {
   for (size_t i = 0; i < terms.size(); ++i) {
     const auto& [access, value, reducer] = program.reductions[i];
     for (const auto& [at, reduced] : terms[i]) {
-      store_element(args.outputs[access.operand], access.dtype, at, reduce(reducer, reduced));
+      const auto total = is_integer(access.dtype) ? reduce_as<int64_t> : reduce_as<double>;
+      total(access.dtype, reducer, reduced).store(args.outputs[access.operand], at);
     }
   }
 }

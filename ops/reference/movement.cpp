@@ -26,7 +26,7 @@ void for_each_pick(const TensorType& table, int axis, const HostOperand& indices
   for_each_index(result.shape(), [&](const Shape& at) {
     const auto pick = std::span(at).subspan(axis, indices.type().rank());
     const int64_t entry =
-        geometry.entry(static_cast<const float*>(index_data)[indices.offset(pick)]);
+        geometry.entry(static_cast<const int64_t*>(index_data)[indices.offset(pick)]);
     Shape source = at;
     source.insert(source.erase(source.begin() + axis, source.begin() + axis + std::ssize(pick)),
                   entry);
@@ -38,7 +38,8 @@ void for_each_pick(const TensorType& table, int axis, const HostOperand& indices
 
 void run_reference_rearrange(const Problem& problem, const KernelArgs& args) {
   const auto& op = problem.op.get<Rearrange>();
-  fill_output(op.to, args.outputs[0], [&](const Shape&) { return op.fill; });
+  for (int64_t i = 0; i < op.to.elements(); ++i)
+    op.fill.to(op.to.dtype()).store(args.outputs[0], i);
   for (size_t i = 0; i < op.boxes.size(); ++i) {
     const Box& box = op.boxes[i];
     for_each_index(box.extents, [&](const Shape& at) {
@@ -65,14 +66,15 @@ void run_reference_gather_grad(const Problem& problem, const KernelArgs& args) {
   std::vector<double> totals(op.table.elements());
   for_each_pick(op.table, op.axis, {problem.inputs[1], nullptr}, args.inputs[1], problem.inputs[0],
                 [&](int64_t from, int64_t to) {
-                  if (to >= 0) totals[to] += static_cast<const float*>(args.inputs[0])[from];
+                  if (to >= 0) totals[to] += load_element(args.inputs[0], op.table.dtype(), from);
                 });
-  std::ranges::copy(totals, static_cast<float*>(args.outputs[0]));
+  convert_elements(totals.data(), DType::kF64, args.outputs[0], op.table.dtype(),
+                   std::ssize(totals));
 }
 
 void run_reference_keep_mask(const Problem& problem, const KernelArgs& args) {
   const auto& op = problem.op.get<KeepMask>();
-  const float draw = *static_cast<const float*>(args.inputs[0]);
+  const int64_t draw = *static_cast<const int64_t*>(args.inputs[0]);
   for (int64_t i = 0; i < op.type.elements(); ++i) {
     store_element(args.outputs[0], DType::kBool, i, op.keeps(draw, i) ? 1 : 0);
   }

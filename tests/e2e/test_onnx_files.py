@@ -67,8 +67,8 @@ def test_one_error_lists_every_missing_operator() -> None:
         ([node("ConstantOfShape", "s")], {"s": [2**30, 2**30]}, ["2^40"]),
         ([node("ConstantOfShape", "s")], {"s": [2**15, 2**15]}, ["2^28"]),
         ([node("Expand", "x,s")], {"s": [2**62, 1, 1, 1]}, ["2^31"]),
-        ([node("Resize", "x,,s")], {"s": np.float32([1, 1, 1e30, 1])}, ["2^24"]),
-        ([node("Range", "a,b,a")], {"a": np.float32(1e-9), "b": np.float32(1e9)}, ["2^24"]),
+        ([node("Resize", "x,,s")], {"s": np.float32([1, 1, 1e30, 1])}, ["2^28"]),
+        ([node("Range", "a,b,a")], {"a": np.float32(1e-9), "b": np.float32(1e9)}, ["2^28"]),
     ],
 )
 def test_a_graph_that_is_wrong(nodes, weights, parts) -> None:

@@ -62,6 +62,7 @@ def test_case(case: Path) -> None:
     save_file(read_tensors(case / "test_data_set_0", "input", graph.input), "in")
     expected = read_tensors(case / "test_data_set_0", "output", graph.output)
     for mode in ["eager", "jit"]:
-        tandem(f"run --input in --output out --threads 1 --mode {mode}", case / "model.onnx")
+        flags = f"--threads 1 --mode {mode} --training={'training' in case.name}"
+        tandem(f"run --input in --output out {flags}", case / "model.onnx")
         # The tolerances are those of ONNX's own runner.
         assert_same(load_file("out"), expected, rtol=1e-3, atol=1e-7)

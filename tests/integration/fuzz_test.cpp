@@ -88,7 +88,7 @@ class Fuzz : public testing::Test {
     const imported::ModelFile file = imported::open_model(path);
     std::vector<imported::Array> inputs;
     for (const Shape& shape : choose_input_shapes(*file.network, file.request_from(options))) {
-      inputs.push_back({imported::ElementType::kUint8, shape});
+      inputs.push_back({DType::kU8, shape});
     }
     imported::Inference inference(options, file, inputs);
     inference.runner().policy().is_dry_run = true;

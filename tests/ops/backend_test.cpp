@@ -71,7 +71,7 @@ std::vector<Row> movement_rows() {
   const Types images{nhwc({3, 16, 7, 6})};
   const auto picking = [](const Shape& shape, int axis) {
     return [=](TensorSpan in) {
-      return gather(in[0], tensor(shape, {5, 0, -1, 5}, in[0].device()), axis);
+      return gather(in[0], reshape(labels({5, 0, -1, 5}, in[0].device()), shape), axis);
     };
   };
   return {
@@ -98,7 +98,7 @@ std::vector<Row> movement_rows() {
       {"dropout", images,
        [](TensorSpan in) {
          return in[0] * apply_one(KeepMask{in[0].type(), 0.3F, 0xfedcba98U},
-                                  {tensor({}, {77}, in[0].device())});
+                                  {reshape(labels({77}, in[0].device()), {})});
        }},
   };
 }
@@ -298,7 +298,7 @@ void check_indices_outside_the_table(const RunMode& mode) {
     return Tensors{picked, grad(sum(picked), {&table, 1})[0]};
   };
   EXPECT_TRUE(
-      all_close(mode.run(function, {tensor({2}, {7, 8}), tensor({6}, {1, 2, -3, NAN, 1e30F, -2})}),
+      all_close(mode.run(function, {tensor({2}, {7, 8}), labels({1, 2, -3, -1e30F, 1e30F, -2})}),
                 {tensor({6}, {8, NAN, NAN, NAN, NAN, 7}), tensor({2}, {1, 1})}, 0))
       << mode;
 }

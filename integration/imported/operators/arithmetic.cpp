@@ -1,243 +1,139 @@
-// Element-wise arithmetic, comparisons, logic and casts. On constant integers, which is what shapes
-// are made of, they are exact.
-#include <algorithm>
-
+// Element-wise arithmetic, comparisons, logic and casts.
 #include "integration/imported/operators/table.h"
-#include "ops/apply.h"
-#include "ops/defs/checks.h"
+#include "ops/defs/elemwise.h"
 #include "ops/defs/functions.h"
-#include "ops/defs/rearrange.h"
+#include "integration/formats/safetensors.h"
 
 namespace tandem::imported {
 namespace {
 
-using Exact = std::function<int64_t(const Shape& operands)>;
-using Rounded = std::function<Tensor(const Tensors& operands)>;
+using Binary = Tensor (*)(const Tensor&, const Tensor&);
 
-Value exact_map(const Call& call, ElementType type, const Exact& function) {
-  Tensors operands;
-  for (size_t i = 0; i < call.input_count(); ++i) operands.push_back(call.data(i));
-  const Shape shape = broadcast_type(call.node().op, types_of(operands), DType::kI64).shape();
-  std::vector<Shape> columns;
-  for (const Tensor& operand : operands)
-    columns.push_back(Array::of(spread(operand, shape), ElementType::kInt64).integers());
-  Shape results(columns[0].size());
-  Shape row(columns.size());
-  for (size_t at = 0; at < results.size(); ++at) {
-    std::ranges::transform(columns, row.begin(), [&](const Shape& column) { return column[at]; });
-    results[at] = function(row);
-  }
-  return {Value::constant(Array::of(results, shape)).tensor(), type};
-}
-
-// An `arity` of 0 is for any number of operands. Those from `first_alike` on have one type.
-Values map(const Call& call, size_t arity, const Exact& exact, const Rounded& rounded,
-           std::optional<ElementType> result = {}, size_t first_alike = 0) {
-  if (arity > 0) require_count("the list of inputs", call.input_count(), arity);
-  const ElementType type = call.input(first_alike).type();
+// A `count` of 0 is for any number of operands. Those from `first_alike` on have one type.
+Tensors alike(const Call& call, size_t count, size_t first_alike = 0) {
+  if (count > 0) require_count("the list of inputs", call.input_count(), count);
+  const DType type = call.input(first_alike).type();
   for (size_t i = first_alike; i < call.input_count(); ++i) {
     if (call.input(i).type() != type)
-      fail("its operands are {} and {}, but must have one type", type, call.input(i).type());
+      fail("its operands are {} and {}, but must have one type", stored_name(type), stored_name(call.input(i).type()));
   }
-  if (call.is_folded() && is_integer(type)) return {exact_map(call, result.value_or(type), exact)};
-  Tensors operands;
-  for (size_t i = 0; i < call.input_count(); ++i) operands.push_back(call.operand(i));
-  return {Value(rounded(operands), result.value_or(type))};
+  return call.operands();
 }
 
-// Integers wrap around.
-template <class Function>
-Values ring(const Call& call) {
-  return map(
-      call, 2,
-      [](const Shape& in) {
-        return static_cast<int64_t>(Function()(uint64_t(in[0]), uint64_t(in[1])));
-      },
-      [](const Tensors& in) { return Function()(in[0], in[1]); });
+// For two operands, or with `kCount` 0 for any number.
+template <auto kJoin, size_t kCount = 2>
+Values joined(const Call& call) {
+  const Tensors in = alike(call, kCount);
+  Tensor result = in[0];
+  for (size_t i = 1; i < in.size(); ++i) result = kJoin(result, in[i]);
+  return call.result(result);
 }
 
-void require_divisor(const Shape& in) {
-  if (in[1] == 0 || (in[1] == -1 && in[0] == INT64_MIN))
-    fail("{} cannot be divided by {}", in[0], in[1]);
+Values average(const Call& call) {
+  return call.result(joined<std::plus{}, 0>(call)[0].tensor() /
+                     static_cast<float>(call.input_count()));
+}
+
+Tensors dividend_and_divisor(const Call& call) {
+  Tensors in = alike(call, 2);
+  if (is_integer(call.input(1).type())) call.require_nonzero(1);
+  return in;
 }
 
 Values divide(const Call& call) {
-  const auto exact = [](const Shape& in) {
-    require_divisor(in);
-    return in[0] / in[1];
-  };
-  return map(call, 2, exact, [&](const Tensors& in) {
-    return is_float(call.input(0).type()) ? in[0] / in[1] : truncated(in[0] / in[1]);
-  });
+  const Tensors in = dividend_and_divisor(call);
+  return call.result(in[0] / in[1]);
 }
 
 // The remainder has the divisor's sign, or with `fmod` the dividend's.
-Values remainder(const Call& call) {
-  const bool truncates = call.flag("fmod");
-  const auto exact = [&](const Shape& in) {
-    require_divisor(in);
-    const int64_t rest = in[0] % in[1];
-    return !truncates && rest != 0 && (rest < 0) != (in[1] < 0) ? rest + in[1] : rest;
-  };
-  return map(call, 2, exact, [&](const Tensors& in) {
-    return in[0] - (truncates ? truncated(in[0] / in[1]) : floor(in[0] / in[1])) * in[1];
-  });
+Values modulo(const Call& call) {
+  const Tensors in = dividend_and_divisor(call);
+  const Tensor rest = remainder(in[0], in[1]);
+  if (call.flag("fmod") || is_unsigned(rest.dtype())) return call.result(rest);
+  const Tensor zero = scalar_like(0, rest);
+  const Tensor has_other_sign = logical_or(logical_and(greater(rest, zero), greater(zero, in[1])),
+                                           logical_and(greater(zero, rest), greater(in[1], zero)));
+  return call.result(where(has_other_sign, rest + in[1], rest));
 }
 
-// By squaring, which is exact. Any other exponent gives 0, 1 or -1, or no whole number that f32
-// holds.
-Tensor integer_power(const Call& call, const Tensor& rounded) {
-  constexpr int kExponentBits = 5;
-  Tensor square = call.operand(0);
-  Tensor rest = call.operand(1);
-  const Tensor is_usual = equal(rest, floor(clamp(rest, 0, (1 << kExponentBits) - 1)));
-  Tensor product = call.scalar(1);
-  for (int bit = 0; bit < kExponentBits; ++bit, square = square * square) {
-    const Tensor half = floor(rest * 0.5F);
-    product = where(equal(std::exchange(rest, half), half * 2), product, product * square);
-  }
-  // The root of a square may have come out just below its value.
-  return where(is_usual, product, truncated(rounded * (1 + 0x1p-21F)));
-}
-
+// The result has the base's type, whatever the exponent's.
 Values power(const Call& call) {
+  const Tensor base = call.wide_operand(0);
   const Value& exponent = call.input(1);
+  if (is_integer(base.dtype()) && is_integer(exponent.type())) {
+    // The low bits of a power follow from the low bits of its base.
+    const bool has_sign = !is_unsigned(exponent.type());
+    const DType wide = has_sign ? DType::kI64 : DType::kU64;
+    return call.result(pow(cast(base, wide), cast(call.operand(1), wide)));
+  }
   const bool is_one_number = exponent.is_constant() && count_elements(exponent.shape()) == 1 &&
                              exponent.rank() <= call.input(0).rank();
-  const Tensor result = is_one_number ? pow(call.operand(0), exponent.array().floats()[0])
-                                      : pow(call.operand(0), call.operand(1));
-  return call.result(is_float(call.input(0).type()) ? result : integer_power(call, result));
+  if (is_one_number && is_float(base.dtype()))
+    return call.result(pow(base, exponent.array().at(0).as<double>()));
+  const Tensor given = call.wide_operand(1);
+  const DType common = common_type(base.dtype(), given.dtype());
+  return call.result(pow(cast(base, common), cast(given, common)));
 }
 
-int64_t negated(int64_t value) { return static_cast<int64_t>(0 - static_cast<uint64_t>(value)); }
+Values truth(Tensor tensor) { return {Value(std::move(tensor), DType::kBool)}; }
 
-Values negate(const Call& call) {
-  return map(
-      call, 1, [](const Shape& in) { return negated(in[0]); },
-      [](const Tensors& in) { return -in[0]; });
-}
-
-Values absolute(const Call& call) {
-  return map(
-      call, 1, [](const Shape& in) { return std::max(in[0], negated(in[0])); },
-      [](const Tensors& in) { return abs(in[0]); });
-}
-
-Tensor joined(const Tensors& in, const std::function<Tensor(const Tensor&, const Tensor&)>& join) {
-  Tensor result = in[0];
-  for (size_t i = 1; i < in.size(); ++i) result = join(result, in[i]);
-  return result;
-}
-
-Values largest(const Call& call) {
-  return map(
-      call, 0, [](const Shape& in) { return std::ranges::max(in); },
-      [](const Tensors& in) { return joined(in, maximum); });
-}
-
-Values smallest(const Call& call) {
-  return map(
-      call, 0, [](const Shape& in) { return std::ranges::min(in); },
-      [](const Tensors& in) { return joined(in, minimum); });
-}
-
-template <bool kAverages>
-Values total(const Call& call) {
-  const auto exact = [](const Shape&) -> int64_t { fail("its operands must be floats"); };
-  return map(call, 0, exact, [](const Tensors& in) {
-    const Tensor sum = joined(in, std::plus());
-    return kAverages ? sum / static_cast<float>(in.size()) : sum;
-  });
-}
-
-template <class Relation>
+template <Binary kRelation, bool kIsSwapped = false>
 Values compare(const Call& call) {
-  const auto rounded = [](const Tensors& in) {
-    Tensors cases;
-    if (Relation()(1, 0)) cases.push_back(greater(in[0], in[1]));
-    if (Relation()(0, 1)) cases.push_back(greater(in[1], in[0]));
-    if (Relation()(0, 0)) cases.push_back(equal(in[0], in[1]));
-    return joined(cases, maximum);
-  };
-  return map(
-      call, 2, [](const Shape& in) { return Relation()(in[0], in[1]) ? 1 : 0; }, rounded,
-      ElementType::kBool);
+  const Tensors in = alike(call, 2);
+  return truth(kIsSwapped ? kRelation(in[1], in[0]) : kRelation(in[0], in[1]));
 }
 
-Values truth(Tensor tensor) { return {Value(std::move(tensor), ElementType::kBool)}; }
-Values both(const Call& call) { return truth(call.operand(0) * call.operand(1)); }
-Values either(const Call& call) { return truth(call.operand(0) + call.operand(1)); }
-Values just_one(const Call& call) { return truth(call.operand(0) - call.operand(1)); }
-Values opposite(const Call& call) { return truth(equal(call.operand(0), call.scalar(0))); }
-Values is_nan(const Call& call) {
-  return truth(equal(equal(call.operand(0), call.operand(0)), call.scalar(0)));
-}
+// Not the opposite of "less", which a NaN would pass.
+Tensor at_least(const Tensor& a, const Tensor& b) { return logical_or(greater(a, b), equal(a, b)); }
+Tensor differ(const Tensor& a, const Tensor& b) { return logical_not(equal(a, b)); }
 
 Values choose(const Call& call) {
-  return map(
-      call, 3, [](const Shape& in) { return in[0] != 0 ? in[1] : in[2]; },
-      [](const Tensors& in) { return where(in[0], in[1], in[2]); }, {}, /*first_alike=*/1);
+  const Tensors in = alike(call, 3, /*first_alike=*/1);
+  return {Value(where(in[0], in[1], in[2]), call.input(1).type())};
 }
 
-// An integer too large for a short type wraps around.
-Tensor as_integer(const Call& call, ElementType type) {
-  const ElementType from = call.input(0).type();
-  if (is_float(from)) return truncated(cast(call.operand(0), DType::kF32));
-  if (call.is_folded() || from == ElementType::kBool || size_of(type) > 2) return call.data(0);
-  const float period = size_of(type) == 1 ? 0x1p8F : 0x1p16F;
-  const float below_zero =
-      type == ElementType::kInt8 || type == ElementType::kInt16 ? period / 2 : 0;
-  const Tensor x = call.operand(0);
-  return x - floor((x + below_zero) / period) * period;
-}
-
-Values cast_to(const Call& call, ElementType type) {
+Values cast_to(const Call& call, DType type) {
   const Value& x = call.input(0);
-  if (x.type() == type) return {x};
   if (x.is_empty()) return {Value::empty(type, x.shape())};
-  if (is_integer(type)) return {Value(as_integer(call, type), type)};
-  const DType narrow = type == ElementType::kFloat16 ? DType::kF16 : DType::kBF16;
-  if (size_of(type) == 2) return {Value(cast(cast(call.operand(0), narrow), DType::kF32), type)};
-  return {Value(call.operand(0), type)};
+  // A model that asks for f32 gets it under mixed precision too.
+  if (x.type() == type && (type != DType::kF32 || x.is_constant())) return {x};
+  return {Value(cast(cast(call.operand(0), type), scalar_type(type)), type)};
 }
 
 }  // namespace
 
-Tensor truncated(const Tensor& x) {
-  return where(greater(x, full({}, 0, x.device())), floor(x), -floor(-x));
-}
-
 Operators arithmetic_operators() {
-  return {{"Abs", absolute},
-          {"Add", ring<std::plus<>>},
-          {"And", both},
-          {.name = "Cast",
-           .run = [](const Call& call) { return cast_to(call, element_type(call.integer("to"))); },
-           .keeps_values = true},
-          {.name = "CastLike",
-           .run = [](const Call& call) { return cast_to(call, call.input(1).type()); },
-           .keeps_values = true,
-           .unread = operands(1)},
-          {"Div", divide},
-          {"Equal", compare<std::equal_to<>>},
-          {"Greater", compare<std::greater<>>},
-          {"GreaterOrEqual", compare<std::greater_equal<>>},
-          {"IsNaN", is_nan},
-          {"Less", compare<std::less<>>},
-          {"LessOrEqual", compare<std::less_equal<>>},
-          {"Max", largest},
-          {"Mean", total<true>},
-          {"Min", smallest},
-          {"Mod", remainder},
-          {"Mul", ring<std::multiplies<>>},
-          {"Neg", negate},
-          {"Not", opposite},
-          {"Or", either},
-          {"Pow", power},
-          {"Sub", ring<std::minus<>>},
-          {"Sum", total<false>},
-          {"Where", choose},
-          {"Xor", just_one}};
+  return {
+      {"Abs", [](const Call& call) { return call.result(abs(call.operand(0))); }},
+      {"Add", joined<std::plus{}>},
+      {"And", compare<logical_and>},
+      {.name = "Cast",
+       .run = [](const Call& call) { return cast_to(call, type_of_onnx(call.integer("to"))); },
+       .keeps_values = true},
+      {.name = "CastLike",
+       .run = [](const Call& call) { return cast_to(call, call.input(1).type()); },
+       .keeps_values = true,
+       .unread = operands(1)},
+      {"Div", divide},
+      {"Equal", compare<equal>},
+      {"Greater", compare<greater>},
+      {"GreaterOrEqual", compare<at_least>},
+      {"IsNaN", [](const Call& call) { return truth(differ(call.operand(0), call.operand(0))); }},
+      {"Less", compare<greater, true>},
+      {"LessOrEqual", compare<at_least, true>},
+      {"Max", joined<maximum, 0>},
+      {"Mean", average},
+      {"Min", joined<minimum, 0>},
+      {"Mod", modulo},
+      {"Mul", joined<std::multiplies{}>},
+      {"Neg", [](const Call& call) { return call.result(-call.operand(0)); }},
+      {"Not", [](const Call& call) { return truth(logical_not(call.operand(0))); }},
+      {"Or", compare<logical_or>},
+      {"Pow", power},
+      {"Sub", joined<std::minus{}>},
+      {"Sum", joined<std::plus{}, 0>},
+      {"Where", choose},
+      {"Xor", compare<differ>}};
 }
 
 }  // namespace tandem::imported

@@ -5,27 +5,30 @@
 
 #include "integration/imported/network.h"
 #include "integration/imported/value.h"
+#include "ops/fault_flag.h"
 #include "runtime/error.h"
 #include "tandem/ops.h"
 
 namespace tandem::imported {
 
 enum class Purpose : uint8_t {
-  // Batch norm and dropout do as their nodes say.
+  // Batch norm and dropout do as their nodes say, and the running statistics stay.
   kAsWritten,
-  // Batch norm uses the batch's statistics.
+  // They do as their nodes say, and batch norm updates its running statistics.
   kTraining,
   // Batch norm uses its running statistics, and dropout does nothing.
   kEvaluation,
 };
 
 struct Surroundings {
-  Purpose purpose = Purpose::kAsWritten;
+  const Network* network = nullptr;
+  Purpose purpose = Purpose::kEvaluation;
   Device device;
   bool updates_statistics = false;
   uint64_t seed = 0;
   // Counts the calls in which dropout is at work. Undefined if the network has none.
   Tensor draw;
+  std::shared_ptr<FaultFlag> faults;
 };
 
 // Its accessors throw InputError for what is missing or of the wrong kind.
@@ -54,14 +57,21 @@ class Call {
     return number < inputs_.size() && inputs_[number].defined();
   }
   const Value& input(size_t number) const;
-  // For arithmetic.
   Tensor operand(size_t number) const { return input(number).on(device()); }
-  // For moving elements about, which keeps a constant's integers exact.
-  Tensor data(size_t number) const { return is_folded_ ? input(number).tensor() : operand(number); }
+  // For what mixed precision leaves in f32, since its results may be large.
+  Tensor wide_operand(size_t number) const;
+  // All of them, undefined where they are left out. They are wide if mixed precision could turn a
+  // constant among them into an infinity.
+  Tensors operands() const;
   // Of the first input's element type.
   Values result(Tensor tensor) const { return {Value(std::move(tensor), input(0).type())}; }
-  Tensor constant(Shape shape, const std::vector<float>& values) const;
-  Tensor scalar(float value) const { return full({}, value, device()); }
+  Tensor integer_table(Shape shape, const Shape& values) const;
+  // In the type in which the first input computes.
+  Tensor number_table(Shape shape, const std::vector<double>& values) const;
+
+  // These throw InputError for a constant. Otherwise they make a check for the fault flag.
+  void require_indices(const Value& indices, int64_t size) const;
+  void require_nonzero(size_t divisor) const;
 
   // Null if the node lacks it.
   const Attribute* attribute(std::string_view name) const;
@@ -78,6 +88,7 @@ class Call {
   // must be a constant.
   std::optional<Shape> integers(std::string_view name, std::optional<size_t> input = {}) const;
   std::optional<std::vector<float>> numbers(std::string_view name, size_t input) const;
+  std::optional<Number> one_number(std::string_view name, size_t input) const;
   // Integers small enough to add and multiply. There must be a fallback or a value.
   Shape sizes(std::string_view name, std::optional<size_t> input,
               std::optional<Shape> fallback = {}) const;
@@ -100,6 +111,8 @@ Shape all_axes(int rank);
 void require_count(std::string_view what, size_t count, size_t wanted);
 // The product of the sizes from `begin` to before `end`.
 int64_t elements_of(const Shape& shape, int begin, int end);
+inline constexpr int64_t kMostConstantElements = 1 << 28;
+
 // For a table of indices or weights that the importer makes.
 void require_small(int64_t count);
 

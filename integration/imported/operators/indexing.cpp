@@ -3,17 +3,19 @@
 #include <numeric>
 
 #include "integration/imported/operators/table.h"
+#include "ops/defs/elemwise.h"
 #include "ops/defs/gather.h"
 #include "ops/defs/rearrange.h"
 
 namespace tandem::imported {
 namespace {
 
-Value cut(const Call& call, const std::vector<AxisRun>& runs, float fill = 0) {
+Value cut(const Call& call, const std::vector<AxisRun>& runs, std::optional<Number> fill = {}) {
   Shape shape;
   for (const AxisRun& run : runs) shape.push_back(run.size);
   if (count_elements(shape) == 0) return Value::empty(call.input(0).type(), shape);
-  return call.result(window(call.data(0), runs, fill))[0];
+  return call.result(
+      window(fill ? call.operands()[0] : call.operand(0), runs, fill.value_or(0)))[0];
 }
 
 // A negative bound counts from the end, and one past either end stops there.
@@ -75,7 +77,7 @@ Values concat_of(const Call& call) {
   Tensors pieces;
   for (size_t i = 0; i < call.input_count(); ++i) {
     if (call.input(i).type() != call.input(0).type()) fail("its inputs must have one type");
-    if (!call.input(i).is_empty()) pieces.push_back(call.data(i));
+    if (!call.input(i).is_empty()) pieces.push_back(call.operand(i));
   }
   if (pieces.empty()) return {call.input(0)};
   // Mixed precision narrows only some.
@@ -104,12 +106,8 @@ Values pad(const Call& call) {
     runs[axes[i]] = {-pads[i], runs[axes[i]].size + pads[i] + pads[axes.size() + i]};
 
   const std::string_view mode = call.choice("mode", {"constant", "reflect", "edge", "wrap"});
-  if (mode == "constant") {
-    const std::vector<float> fill = call.numbers("value", 2).value_or(std::vector{0.0F});
-    require_count("the value", fill.size(), 1);
-    return {cut(call, runs, fill[0])};
-  }
-  Tensor y = call.data(0);
+  if (mode == "constant") return {cut(call, runs, call.one_number("value", 2))};
+  Tensor y = call.operand(0);
   for (const int axis : axes) {
     const int64_t size = x.shape()[axis];
     if (runs[axis] == AxisRun{0, size}) continue;
@@ -120,28 +118,19 @@ Values pad(const Call& call) {
   return call.result(y);
 }
 
-void require_inside(const Shape& indices, int64_t size) {
-  for (const int64_t index : indices) {
-    if (index < -size || index >= size)
-      fail("the index {} is outside an axis of size {}", index, size);
-  }
-}
-
 Values gather_of(const Call& call) {
   const Value& table = call.input(0);
   const int axis = axis_of(call.integer("axis", 0), table.rank());
-  if (call.input(1).is_constant())
-    require_inside(call.input(1).array().integers(), table.shape()[axis]);
-  return call.result(gather(call.data(0), call.operand(1), axis));
+  call.require_indices(call.input(1), table.shape()[axis]);
+  return call.result(gather(call.operand(0), call.operand(1), axis));
 }
 
-// An index outside the axis gives NaN, so that it cannot land in the next row.
-Tensor from_front(const Call& call, const Tensor& indices, int64_t size) {
-  const Tensor limit = call.scalar(static_cast<float>(size));
-  const Tensor place = where(greater(call.scalar(0), indices), indices + limit, indices);
-  const Tensor is_inside =
-      cast(greater(limit, place) * greater(place, call.scalar(-1)), DType::kBool);
-  return where(is_inside, place, call.scalar(NAN));
+// Checks the indices, and gives them as i64 that count from the front.
+Tensor from_front(const Call& call, const Value& given, int64_t size) {
+  call.require_indices(given, size);
+  const Tensor indices = cast(given.on(call.device()), DType::kI64);
+  return where(greater(scalar_like(0, indices), indices), indices + scalar_like(size, indices),
+               indices);
 }
 
 // Counts along one axis of a tensor of that rank, in steps.
@@ -149,9 +138,9 @@ Tensor counter(const Call& call, int rank, int axis, int64_t size, int64_t step)
   require_small(size);
   Shape shape(rank, 1);
   shape[axis] = size;
-  std::vector<float> values(size);
-  for (int64_t i = 0; i < size; ++i) values[i] = static_cast<float>(i * step);
-  return call.constant(shape, values);
+  Shape values(size);
+  for (int64_t i = 0; i < size; ++i) values[i] = i * step;
+  return call.integer_table(shape, values);
 }
 
 Values gather_elements(const Call& call) {
@@ -160,15 +149,15 @@ Values gather_elements(const Call& call) {
   const int axis = axis_of(call.integer("axis", 0), table.rank());
   require_count("the indices' shape", shape.size(), table.rank());
   const auto stride = [&](int of) { return elements_of(table.shape(), of + 1, table.rank()); };
-  Tensor places =
-      from_front(call, call.operand(1), table.shape()[axis]) * static_cast<float>(stride(axis));
+  Tensor places = from_front(call, call.input(1), table.shape()[axis]);
+  places = places * scalar_like(stride(axis), places);
   for (int other = 0; other < table.rank(); ++other) {
     if (other == axis) continue;
     if (shape[other] > table.shape()[other])
       fail("the indices {} are larger than {}", format_shape(shape), format_shape(table.shape()));
     places = places + counter(call, table.rank(), other, shape[other], stride(other));
   }
-  return call.result(gather(reshape(call.data(0), {-1}), places, 0));
+  return call.result(gather(reshape(call.operand(0), {-1}), places, 0));
 }
 
 Values gather_nd(const Call& call) {
@@ -181,16 +170,18 @@ Values gather_nd(const Call& call) {
     fail("the indices {} do not suit {}", format_shape(indices.shape()), format_shape(table));
   }
   const int picked = batches + static_cast<int>(indices.shape().back());
-  Tensor places = call.scalar(0);
+  Tensor places = full({DType::kI64, {}}, 0, call.device());
   for (int axis = 0; axis < picked; ++axis) {
-    const Tensor place =
-        axis < batches ? counter(call, rank, axis, table[axis], 1)
-                       : from_front(call, slice(indices, -1, {axis - batches, 1}), table[axis]);
-    places = places * static_cast<float>(table[axis]) + place;
+    const auto column = [&] {
+      const Value part(slice(indices, -1, {axis - batches, 1}), call.input(1).type());
+      return from_front(call, call.is_folded() ? part.as_constant() : part, table[axis]);
+    };
+    places = places * scalar_like(table[axis], places) +
+             (axis < batches ? counter(call, rank, axis, table[axis], 1) : column());
   }
   Shape rows(table.begin() + picked - 1, table.end());
   rows[0] = elements_of(table, 0, picked);
-  return call.result(gather(reshape(call.data(0), rows),
+  return call.result(gather(reshape(call.operand(0), rows),
                             reshape(places, {indices.shape().begin(), indices.shape().end() - 1}),
                             0));
 }
@@ -202,9 +193,9 @@ Values triangle(const Call& call) {
   const int rows = axis_of(-2, x.type().rank());
   const Tensor above =
       counter(call, 2, 1, x.dim(rows + 1), 1) - counter(call, 2, 0, x.dim(rows), 1);
-  const Tensor k = call.scalar(static_cast<float>(diagonal[0]));
-  return call.result(
-      where(call.flag("upper", true) ? greater(k, above) : greater(above, k), call.scalar(0), x));
+  const Tensor k = scalar_like(diagonal[0], above);
+  return call.result(where(call.flag("upper", true) ? greater(k, above) : greater(above, k),
+                           scalar_like(0, x), x));
 }
 
 }  // namespace
@@ -212,9 +203,9 @@ Values triangle(const Call& call) {
 Tensor pick(const Call& call, const Tensor& x, int axis, int64_t count,
             const std::function<int64_t(int64_t)>& entry) {
   require_small(count_elements({count}));
-  std::vector<float> indices(count);
-  for (int64_t place = 0; place < count; ++place) indices[place] = static_cast<float>(entry(place));
-  return gather(x, call.constant({count}, indices), axis);
+  Shape indices(count);
+  for (int64_t place = 0; place < count; ++place) indices[place] = entry(place);
+  return gather(x, call.integer_table({count}, indices), axis);
 }
 
 Operators indexing_operators() {

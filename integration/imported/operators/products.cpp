@@ -1,5 +1,8 @@
+#include <cmath>
+
 #include "integration/imported/operators/table.h"
 #include "ops/defs/checks.h"
+#include "ops/defs/elemwise.h"
 #include "ops/defs/matmul.h"
 
 namespace tandem::imported {
@@ -33,10 +36,18 @@ Values general_product(const Call& call) {
     require_rank("Gemm", "operand", operand->type(), 2, "[rows, columns]");
   Tensor y = stacked_product(
       a, b, {transposes_a != call.flag("transA"), transposes_b != call.flag("transB")});
-  if (const float alpha = call.number("alpha", 1); alpha != 1) y = y * alpha;
-  const float beta = call.number("beta", 1);
-  if (!call.has_input(2) || beta == 0) return call.result(y);
-  const Tensor total = y + cast(beta == 1 ? call.operand(2) : call.operand(2) * beta, y.dtype());
+  const auto scaled = [&](const Tensor& x, std::string_view name) {
+    const float factor = call.number(name, 1);
+    if (is_integer(x.dtype()) && factor != std::trunc(factor))
+      fail("{} is {}, but must be whole for integers", name, factor);
+    return factor == 1 ? x : x * scalar_like(factor, x);
+  };
+  y = scaled(y, "alpha");
+  if (!call.has_input(2) || call.number("beta", 1) == 0) return call.result(y);
+  // A constant may be a mask, which mixed precision must leave finite.
+  const Tensor c = scaled(call.operand(2), "beta");
+  const Tensor total =
+      call.input(2).is_constant() ? cast(y, c.dtype()) + c : y + cast(c, y.dtype());
   if (total.shape() != y.shape())
     fail("C is {}, which does not broadcast to {}", format_shape(call.input(2).shape()), y.type());
   return call.result(total);

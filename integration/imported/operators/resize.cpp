@@ -8,12 +8,17 @@ namespace tandem::imported {
 namespace {
 
 constexpr int64_t kMostTaps = 256;
+// As in ONNX Runtime, a place this close to a half counts as one.
+constexpr double kNearlyHalf = 1e-6;
+// Up to here an f32 holds every half.
+constexpr int64_t kExactInF32 = 1 << 23;
 
 struct Axis {
   int number = 0;
   int64_t inputs = 1;
   int64_t outputs = 1;
   double scale = 1;
+  bool has_given_size = false;
   // The part that "tf_crop_and_resize" keeps.
   double start = 0;
   double end = 1;
@@ -47,10 +52,11 @@ class Resizer {
                    ? 1
                    : 0;
       });
-      x = where(cast(is_inside, DType::kBool), x,
-                call_.scalar(call_.number("extrapolation_value", 0)));
+      x = where(
+          cast(is_inside, DType::kBool), x,
+          full({scalar_type(x.dtype()), {}}, call_.number("extrapolation_value", 0), x.device()));
     }
-    return call_.result(is_integer(call_.input(0).type()) ? truncated(x) : x);
+    return call_.result(x);
   }
 
  private:
@@ -93,33 +99,40 @@ class Resizer {
       const double scale = policy == "stretch"      ? scales[i]
                            : policy == "not_larger" ? std::ranges::min(scales)
                                                     : std::ranges::max(scales);
+      axes[i].has_given_size = policy == "stretch";
       resize(axes[i], scale, std::round(scale * static_cast<double>(axes[i].inputs)));
     }
   }
 
   static void resize(Axis& axis, double scale, double outputs) {
-    if (!(outputs >= 1 && outputs <= kLargestInteger)) {
-      fail("axis {} would have the size {}, which must be from 1 to 2^24", axis.number, outputs);
+    if (!(outputs >= 1 && outputs <= kMostConstantElements)) {
+      fail("axis {} would have the size {}, which must be from 1 to 2^28", axis.number, outputs);
     }
     axis.scale = scale;
     axis.outputs = static_cast<int64_t>(outputs);
   }
 
   // Where an output lies among the inputs.
-  double source(const Axis& axis, int64_t output) const {
-    const auto place = static_cast<double>(output);
-    const auto inputs = static_cast<double>(axis.inputs);
-    const double length = axis.scale * inputs;
-    const double centred = (place + 0.5) / axis.scale - 0.5;
-    if (mapping_ == "asymmetric") return place / axis.scale;
-    if (mapping_ == "tf_half_pixel_for_nn") return centred + 0.5;
+  template <class Real = double>
+  Real source(const Axis& axis, int64_t output) const {
+    constexpr Real kHalf = 0.5;
+    const auto place = static_cast<Real>(output);
+    const auto inputs = static_cast<Real>(axis.inputs);
+    const auto outputs = static_cast<Real>(axis.outputs);
+    const auto scale = static_cast<Real>(axis.scale);
+    if (mapping_ == "asymmetric") return place / scale;
+    if (mapping_ == "tf_half_pixel_for_nn") return (place + kHalf) / scale;
+    const Real centred = (place + kHalf) / scale - kHalf;
     if (mapping_ == "pytorch_half_pixel") return axis.outputs > 1 ? centred : 0;
     if (mapping_ == "half_pixel_symmetric")
-      return centred + inputs / 2 * (1 - static_cast<double>(axis.outputs) / length);
+      return centred + inputs / 2 * (1 - outputs / (scale * inputs));
     if (mapping_ == "half_pixel") return centred;
-    if (axis.outputs == 1) return crops() ? (axis.start + axis.end) / 2 * (inputs - 1) : 0;
-    return axis.start * (inputs - 1) +
-           place * (axis.end - axis.start) * (inputs - 1) / (length - 1);
+    const auto start = static_cast<Real>(axis.start);
+    const auto end = static_cast<Real>(axis.end);
+    if (axis.outputs == 1) return crops() ? (start + end) / 2 * (inputs - 1) : 0;
+    const bool is_whole = axis.has_given_size || call_.flag(kAlignsWholeOutput);
+    return start * (inputs - 1) +
+           place * (end - start) * (inputs - 1) / ((is_whole ? outputs : scale * inputs) - 1);
   }
 
   static int64_t inside(const Axis& axis, double entry) {
@@ -131,10 +144,9 @@ class Resizer {
                const std::function<double(int64_t)>& value) const {
     Shape shape(x.type().rank() - axis.number, 1);
     shape[0] = axis.outputs;
-    std::vector<float> values(axis.outputs);
-    for (int64_t output = 0; output < axis.outputs; ++output)
-      values[output] = static_cast<float>(value(output));
-    return call_.constant(shape, values);
+    std::vector<double> values(axis.outputs);
+    for (int64_t output = 0; output < axis.outputs; ++output) values[output] = value(output);
+    return call_.number_table(shape, values);
   }
 
   Tensor nearest(const Tensor& x, const Axis& axis) const {
@@ -142,12 +154,14 @@ class Resizer {
         call_.choice("nearest_mode", {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil"});
     if (is_old_) rule = axis.scale < 1 ? "ceil" : "floor";
     return pick(call_, x, axis.number, axis.outputs, [&](int64_t output) {
-      // A place that is whole or a half must not be pushed over by the division's rounding.
-      const double place = std::round(source(axis, output) * 0x1p26) * 0x1p-26;
+      // In f32, as in ONNX Runtime and PyTorch: a scale of a third must pick every third entry.
+      const double place = axis.inputs < kExactInF32 && axis.outputs < kExactInF32
+                               ? source<float>(axis, output)
+                               : source(axis, output);
       if (rule == "floor" || rule == "ceil")
         return inside(axis, rule == "floor" ? std::floor(place) : std::ceil(place));
-      return inside(
-          axis, rule == "round_prefer_floor" ? std::ceil(place - 0.5) : std::floor(place + 0.5));
+      return inside(axis, rule == "round_prefer_floor" ? std::ceil(place - 0.5 - kNearlyHalf)
+                                                       : std::floor(place + 0.5 + kNearlyHalf));
     });
   }
 
@@ -183,9 +197,9 @@ class Resizer {
     for (int64_t tap = 0; tap < taps; ++tap) {
       const Tensor picked = pick(call_, x, axis.number, axis.outputs,
                                  [&](int64_t output) { return inside(axis, entry(output, tap)); });
-      const Tensor term = picked * along(x, axis, [&](int64_t output) {
-                            return weight(output, tap) / totals[output];
-                          });
+      const Tensor weights =
+          along(x, axis, [&](int64_t output) { return weight(output, tap) / totals[output]; });
+      const Tensor term = (is_float(x.dtype()) ? picked : cast(picked, weights.dtype())) * weights;
       result = result.defined() ? result + term : term;
     }
     return result;

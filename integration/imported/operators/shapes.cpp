@@ -3,7 +3,6 @@
 
 #include "integration/imported/operators/table.h"
 #include "ops/defs/checks.h"
-#include "ops/defs/rearrange.h"
 
 namespace tandem::imported {
 namespace {
@@ -14,7 +13,7 @@ Values reshaped(const Call& call, const Shape& shape) {
     fail("{} cannot take the shape {}", format_shape(x.shape()), format_shape(shape));
   }
   if (x.is_empty()) return {Value::empty(x.type(), shape)};
-  return shape == x.shape() ? Values{x} : call.result(reshape(call.data(0), shape));
+  return shape == x.shape() ? Values{x} : call.result(reshape(call.operand(0), shape));
 }
 
 Values reshape_of(const Call& call) {
@@ -72,15 +71,15 @@ Values transpose_of(const Call& call) {
 }
 
 Values expand(const Call& call) {
-  const Tensor x = call.data(0);
+  const Tensor x = call.operand(0);
   const Shape wanted = call.sizes("shape", 1);
   count_elements(wanted);
-  return call.result(
-      spread(x, broadcast_type("Expand", Types{x.type(), {x.dtype(), wanted}}, x.dtype()).shape()));
+  return call.result(broadcast_to(
+      x, broadcast_type("Expand", Types{x.type(), {x.dtype(), wanted}}, x.dtype()).shape()));
 }
 
 Values tile(const Call& call) {
-  Tensor x = call.data(0);
+  Tensor x = call.operand(0);
   const Shape repeats = call.sizes("repeats", 1);
   require_count("repeats", repeats.size(), x.shape().size());
   for (int axis = 0; axis < repeats.size(); ++axis) {

@@ -19,6 +19,9 @@ struct Operator {
   bool keeps_values = false;
   // The inputs of which it reads only the shape or the type.
   uint32_t unread = 0;
+  // It treats all places along an axis alike, or else loses that axis. So if an operand's samples
+  // lie along one axis and a result's do too, no sample has reached another.
+  bool is_shown_apart_by_shapes = false;
 };
 using Operators = std::vector<Operator>;
 
@@ -41,8 +44,12 @@ Operators resize_operators();
 Operators shape_operators();
 Operators window_operators();
 
-// Rounds towards zero.
-Tensor truncated(const Tensor& x);
+// An attribute of Resize that the reader adds. With corners aligned, ONNX stretches the input over
+// its size times the scale, and PyTorch over the whole number of outputs.
+inline constexpr std::string_view kAlignsWholeOutput = "tandem.aligns_whole_output";
+
+bool says_training(const Node& batch_norm, int opset);
+
 // Picks entries of an axis, by numbers that are known.
 Tensor pick(const Call& call, const Tensor& x, int axis, int64_t count,
             const std::function<int64_t(int64_t)>& entry);

@@ -1,8 +1,12 @@
 // Convolution and pooling. One spatial axis is taken as an image of one row.
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 #include "integration/imported/operators/table.h"
+#include "ops/defs/elemwise.h"
+#include "ops/defs/functions.h"
+#include "ops/defs/matmul.h"
 #include "ops/defs/rearrange.h"
 #include "ops/reference/kernels.h"
 
@@ -10,7 +14,7 @@ namespace tandem::imported {
 namespace {
 
 constexpr int64_t kMostCellsForMax = 256;
-// Where pooling has no kernel of its own, it is an op for each cell of the window.
+// Where there is no kernel for it, it is an op for each cell of the window.
 constexpr int64_t kMostSeparateCells = 1024;
 
 // One spatial axis.
@@ -77,6 +81,46 @@ Values on_images(const Call& call, const Sides& sides,
   return call.result(sides.size() == 2 ? y : reshape(y, {y.dim(0), y.dim(1), y.dim(3)}));
 }
 
+// For each cell of the window, what it sees at every output.
+Tensors cells_of(const Tensor& x, const Sides& sides, bool rounds_up, Number padding) {
+  Shape window_shape;
+  for (const Side& side : sides) window_shape.push_back(side.window);
+  if (const int64_t count = count_elements(window_shape); count > kMostSeparateCells)
+    fail("such a window may have {} cells, and this one has {}", kMostSeparateCells, count);
+  Tensors cells;
+  for_each_index(window_shape, [&](const Shape& cell) {
+    std::vector<AxisRun> runs = whole_runs(x.shape());
+    for (size_t i = 0; i < sides.size(); ++i) {
+      runs[2 + i] = {cell[i] * sides[i].dilation - sides[i].before, sides[i].outputs(rounds_up),
+                     sides[i].stride};
+    }
+    cells.push_back(window(x, runs, padding));
+  });
+  return cells;
+}
+
+// The libraries have no convolution of doubles, so it is a matrix product for each cell.
+Values convolution_by_cells(const Call& call, const Sides& sides) {
+  const Tensor x = call.operand(0);
+  const Tensor weight = call.operand(1);
+  const int64_t groups = call.integer("group", 1);
+  if (groups < 1 || weight.dim(0) % groups != 0 || x.dim(1) != weight.dim(1) * groups)
+    fail("the weight {} does not suit {} in {} groups", weight.type(), x.type(), groups);
+  const Tensors cells = cells_of(x, sides, /*rounds_up=*/false, 0);
+  const Tensor filters = reshape(weight, {weight.dim(0), weight.dim(1), -1});
+  Tensor y;
+  for (int64_t i = 0; i < std::ssize(cells); ++i) {
+    const Tensor term =
+        stacked_product(reshape(slice(filters, 2, {i, 1}), {groups, -1, weight.dim(1)}),
+                        reshape(cells[i], {x.dim(0), groups, weight.dim(1), -1}), {});
+    y = y.defined() ? y + term : term;
+  }
+  if (call.has_input(2)) y = y + reshape(call.operand(2), {groups, weight.dim(0) / groups, 1});
+  Shape shape = cells[0].shape();
+  shape[1] = weight.dim(0);
+  return call.result(reshape(y, shape));
+}
+
 Values convolution(const Call& call) {
   const Shape& weight = call.input(1).shape();
   if (weight.size() != 3 && weight.size() != 4)
@@ -84,6 +128,8 @@ Values convolution(const Call& call) {
   const Shape window(weight.begin() + 2, weight.end());
   if (call.sizes("kernel_shape", {}, window) != window)
     fail("kernel_shape differs from the weight {}", format_shape(weight));
+  if (call.input(0).type() == DType::kF64)
+    return convolution_by_cells(call, sides_of(call, window));
   return on_images(
       call, sides_of(call, window), [&](const Tensor& x, const Side& h, const Side& w) {
         return conv2d(x, as_images(call.operand(1)), call.has_input(2) ? call.operand(2) : Tensor(),
@@ -108,21 +154,30 @@ class Pooling {
   Values max() const {
     if (has_kernel() && cells_ <= kMostCellsForMax && !call_.wants(1))
       return with_kernel(max_pool2d);
-    const Tensors cells = cells_of(call_.operand(0), -INFINITY);
-    const Tensors places = call_.wants(1) ? cells_of(element_numbers(), -1) : Tensors();
+    const Tensor x = call_.operand(0);
+    const Number lowest = is_float(x.dtype()) ? Number(-INFINITY)
+                          : is_unsigned(x.dtype())
+                              ? Number(0)
+                              : Number(DType::kU64, uint64_t{1} << (8 * size_of(x.dtype()) - 1));
+    const Tensors cells = cells_of(x, sides_, rounds_up_, lowest);
+    const Tensors places =
+        call_.wants(1) ? cells_of(element_numbers(), sides_, rounds_up_, -1) : Tensors();
     Tensor best = cells[0];
     Tensor place = places.empty() ? Tensor() : places[0];
     for (size_t i = 1; i < cells.size(); ++i) {
-      if (place.defined()) place = where(greater(cells[i], best), places[i], place);
+      // A cell of the input wins against padding, even on a tie.
+      if (place.defined()) {
+        const Tensor is_padding = greater(scalar_like(0, place), place);
+        place = where(logical_or(greater(cells[i], best), is_padding), places[i], place);
+      }
       best = maximum(best, cells[i]);
     }
-    return {{best, call_.input(0).type()},
-            place.defined() ? Value(place, ElementType::kInt64) : Value()};
+    return {{best, call_.input(0).type()}, place.defined() ? Value(place, DType::kI64) : Value()};
   }
 
   Values average() const {
     if (has_kernel()) return with_kernel(avg_pool2d);
-    const Tensors cells = cells_of(call_.operand(0), 0);
+    const Tensors cells = cells_of(call_.operand(0), sides_, rounds_up_, 0);
     Tensor total = cells[0];
     for (size_t i = 1; i < cells.size(); ++i) total = total + cells[i];
     for (size_t i = 0; i < sides_.size(); ++i) total = total / counts_along(i);
@@ -131,7 +186,8 @@ class Pooling {
 
  private:
   bool has_kernel() const {
-    return sides_.size() <= 2 && std::ranges::all_of(sides_, [](const Side& side) {
+    return is_single_or_half(call_.input(0).type()) && sides_.size() <= 2 &&
+           std::ranges::all_of(sides_, [](const Side& side) {
              return side.dilation == 1 && std::max(side.before, side.after) < side.window;
            });
   }
@@ -146,28 +202,12 @@ class Pooling {
     });
   }
 
-  // For each cell of the window, what it sees at every output.
-  Tensors cells_of(const Tensor& x, float padding) const {
-    if (cells_ > kMostSeparateCells)
-      fail("such a window may have {} cells, and this one has {}", kMostSeparateCells, cells_);
-    Tensors cells;
-    for_each_index(window_, [&](const Shape& cell) {
-      std::vector<AxisRun> runs = whole_runs(x.shape());
-      for (size_t i = 0; i < sides_.size(); ++i) {
-        runs[2 + i] = {cell[i] * sides_[i].dilation - sides_[i].before,
-                       sides_[i].outputs(rounds_up_), sides_[i].stride};
-      }
-      cells.push_back(window(x, runs, padding));
-    });
-    return cells;
-  }
-
   // The cells that each window counts along one axis, to broadcast against the output.
   Tensor counts_along(size_t number) const {
     const Side& side = sides_[number];
     const bool counts_padding = call_.flag("count_include_pad");
     require_small(side.outputs(rounds_up_));
-    std::vector<float> counts(side.outputs(rounds_up_));
+    std::vector<double> counts(side.outputs(rounds_up_));
     for (int64_t output = 0; output < counts.size(); ++output) {
       for (int64_t cell = 0; cell < side.window; ++cell) {
         const int64_t place = output * side.stride + cell * side.dilation - side.before;
@@ -177,20 +217,20 @@ class Pooling {
     }
     Shape shape(sides_.size() - number, 1);
     shape[0] = std::ssize(counts);
-    return call_.constant(shape, counts);
+    return call_.number_table(shape, counts);
   }
 
   // With `storage_order`, the first spatial axis counts fastest.
   Tensor element_numbers() const {
     const Shape& shape = call_.input(0).shape();
     require_small(count_elements(shape));
-    std::vector<float> numbers(count_elements(shape));
-    for (size_t i = 0; i < numbers.size(); ++i) numbers[i] = static_cast<float>(i);
+    Shape numbers(count_elements(shape));
+    std::iota(numbers.begin(), numbers.end(), 0);
     std::vector<int> order = axes_of(all_axes(call_.input(0).rank()), call_.input(0).rank());
     if (call_.flag("storage_order")) std::reverse(order.begin() + 2, order.end());
     Shape stored;
     for (const int axis : order) stored.push_back(shape[axis]);
-    return transpose(call_.constant(stored, numbers), order);
+    return transpose(call_.integer_table(stored, numbers), order);
   }
 
   const Call& call_;

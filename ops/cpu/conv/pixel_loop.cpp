@@ -23,7 +23,7 @@ LoopProgram on_scratch(LoopProgram program, const PixelLoop::Options& options) {
     const int number = instruction.args[0];
     const DType dtype = program.loads[number].dtype;
     if (!is_inner(program.loads[number])) {
-      values.push_back(builder.load(number, dtype));
+      values.push_back(builder.load(number, dtype, instruction.type));
       continue;
     }
     program.loads[number] = scratch;
@@ -32,13 +32,13 @@ LoopProgram on_scratch(LoopProgram program, const PixelLoop::Options& options) {
       program.loads.push_back({options.bias, dtype, {0, 1}});
       value = value + builder.load(static_cast<int>(program.loads.size()) - 1, dtype);
     }
-    values.push_back(builder.round_to(value, dtype));
+    values.push_back(value.to(dtype));
   }
   if (options.is_private) {
     std::erase_if(program.stores, [](const Store& store) { return !is_inner(store.access); });
   }
   for (auto& [access, value] : program.stores) {
-    value = (is_inner(access) ? builder.round_to(values[value], access.dtype) : values[value]).id;
+    value = (is_inner(access) ? values[value].to(access.dtype) : values[value]).id;
     if (is_inner(access)) access = scratch;
   }
   for (Reduction& reduction : program.reductions) reduction.value = values[reduction.value].id;
@@ -162,11 +162,11 @@ void PixelLoop::finish_totals(const KernelArgs& args, double* totals, int64_t ta
     merge_totals(*nest_, channels, totals,
                  totals + task * channels * std::ssize(nest_->accumulators));
   }
-  for (const auto& [access, reducer, accumulator, squares] : nest_->results) {
+  for (const LoopNest::Result& result : nest_->results) {
     for (int64_t channel = 0; channel < channels; ++channel) {
-      static_cast<float*>(args.outputs[access.operand])[channel] =
-          reduced_value(reducer, totals[accumulator * channels + channel],
-                        totals[squares * channels + channel], nest_->reduced_count());
+      write_reduced(result, totals[result.accumulator * channels + channel],
+                    totals[result.squares * channels + channel], nest_->reduced_count(),
+                    args.outputs[result.access.operand], channel);
     }
   }
 }

@@ -17,7 +17,7 @@ Tensor random_normal(const TensorType& type, uint64_t seed, float deviation = 1,
 Tensor random_uniform(const TensorType& type, uint64_t seed, float low, float high,
                       Device device = {});
 
-// To f32, bf16, f16 or bool.
+// To any type. An integer wraps, a float is cut towards zero, and whatever is not 0 is true.
 Tensor cast(const Tensor& x, DType dtype);
 Tensor to_layout(const Tensor& x, Layout layout);
 Tensor broadcast_to(const Tensor& x, const Shape& shape);
@@ -25,7 +25,8 @@ Tensor broadcast_to(const Tensor& x, const Shape& shape);
 Tensor reshape(const Tensor& x, Shape shape);
 
 // Element-wise ops broadcast as NumPy's do, and give the widest type among their operands that
-// have an axis. A NaN always comes through.
+// have an axis. A NaN always comes through. Integers are exact, wrap as their type does, and are
+// divided towards zero, which gives 0 for a divisor of 0. They must have one type.
 Tensor operator-(const Tensor& x);
 Tensor operator+(const Tensor& a, const Tensor& b);
 Tensor operator-(const Tensor& a, const Tensor& b);
@@ -45,12 +46,13 @@ Tensor log(const Tensor& x);
 Tensor sqrt(const Tensor& x);
 Tensor tanh(const Tensor& x);
 Tensor relu(const Tensor& x);
-// These two give bool tensors, and compare in f32.
+// These two give bool tensors, and take operands of different types.
 Tensor greater(const Tensor& a, const Tensor& b);
 Tensor equal(const Tensor& a, const Tensor& b);
 Tensor where(const Tensor& condition, const Tensor& if_true, const Tensor& if_false);
 
-// Reductions give f32. A negative axis counts from the end.
+// Reductions give f32 for f32, bf16, f16, u8 and bool, and keep any other type. Those integers have
+// no mean. A negative axis counts from the end.
 enum class KeepDims : uint8_t { kNo, kYes };
 Tensor sum(const Tensor& x, const std::vector<int>& axes, KeepDims keep = KeepDims::kNo);
 Tensor mean(const Tensor& x, const std::vector<int>& axes, KeepDims keep = KeepDims::kNo);

@@ -33,7 +33,7 @@ class Tensor {
   Device device() const;
 
   // These three wait for the device, and throw for a traced tensor, which has no values yet.
-  // In row-major order of the shape.
+  // In row-major order of the shape, and rounded to float.
   std::vector<float> values() const;
   // The value of a tensor with one element.
   float item() const;

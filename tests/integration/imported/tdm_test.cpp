@@ -17,7 +17,7 @@ fs::path sample(const std::string& name) {
 }
 
 std::vector<float> outputs_of(const ModelFile& file) {
-  const std::vector inputs{Array::of(random_normal(f32({2, 2, 6, 6}), 1), ElementType::kFloat),
+  const std::vector inputs{Array::of(random_normal(f32({2, 2, 6, 6}), 1)),
                            Array::of({0, 3, 1, 2, 2, 0}, {2, 3})};
   Inference inference({}, file, inputs);
   return inference.download(inference.run(inference.upload(inputs))).at(0).floats();
@@ -63,9 +63,8 @@ TEST(Tdm, HoldsWeightsPast2GiB) {
   void* zeros = mmap(nullptr, kBytes, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   ASSERT_NE(zeros, MAP_FAILED);
   Network network{.names = {"large", "last"}, .outputs = {0, 1}};
-  network.weights = {
-      {0, {ElementType::kUint8, {kBytes}, {static_cast<const char*>(zeros), kBytes}}},
-      {1, Array::of({7, 8}, {2})}};
+  network.weights = {{0, {DType::kU8, {kBytes}, {static_cast<const char*>(zeros), kBytes}}},
+                     {1, Array::of({7, 8}, {2})}};
   const TemporaryFolder folder;
   write_tdm(folder / "large.tdm", network, {});
   munmap(zeros, kBytes);

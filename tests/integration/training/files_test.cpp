@@ -21,7 +21,7 @@ class Checkpoint : public testing::Test {
  protected:
   SafetensorsReader with_metadata(const Metadata& metadata) {
     SafetensorsWriter file;
-    add_weights(file, model_, 0);
+    add_weights(file, state_of(model_), 0);
     file.write(folder_ / "edited", metadata);
     return SafetensorsReader(folder_ / "edited");
   }
@@ -55,7 +55,8 @@ TEST_F(Checkpoint, ReadsVersion1) {
 }
 
 TEST_F(Checkpoint, NoticesAnyChangedBit) {
-  write_checkpoint(folder_ / "file", {.recipe = {{"--lr", "0.1"}}}, model_, 3, &sgd_, {"a", "b"});
+  write_checkpoint(folder_ / "file", {.recipe = {{"--lr", "0.1"}}}, state_of(model_), 3, &sgd_,
+                   {"a", "b"});
   EXPECT_EQ(read_run_record(*open_weights(folder_ / "file")).version, 2);
   const std::string whole = read_file(folder_ / "file");
   for (size_t at = 0; at < whole.size(); ++at) {
@@ -75,12 +76,12 @@ TEST_F(Checkpoint, IsToldFromOtherFilesEvenWhenCutOff) {
 }
 
 TEST_F(Checkpoint, FindsStateThatIsNotFinite) {
-  EXPECT_EQ(first_not_finite(model_, &sgd_), std::nullopt);
+  EXPECT_EQ(first_not_finite(state_of(model_), &sgd_), std::nullopt);
   const Tensor overflowed = full({DType::kF32, {2}}, INFINITY);
   Tensor(sgd_.velocities()[1].tensor).assign(overflowed);
-  EXPECT_EQ(first_not_finite(model_, &sgd_), "optimizer.velocity.bias");
+  EXPECT_EQ(first_not_finite(state_of(model_), &sgd_), "optimizer.velocity.bias");
   model_.buffers()[1].tensor.assign(overflowed);
-  EXPECT_EQ(first_not_finite(model_, nullptr), "running_var");
+  EXPECT_EQ(first_not_finite(state_of(model_), nullptr), "running_var");
 }
 
 TEST_F(Checkpoint, KeepsAnyClassName) {
@@ -110,7 +111,7 @@ TEST_F(Checkpoint, KeepsALossThatIsNotANumber) {
   RunRecord record;
   record.progress.epochs.push_back(
       {.training = {.images = 3, .loss_sum = 0.1}, .validation = {.images = 3, .loss_sum = NAN}});
-  write_checkpoint(folder_ / "file", record, model_, 0, nullptr);
+  write_checkpoint(folder_ / "file", record, state_of(model_), 0, nullptr);
   const Progress progress = read_run_record(SafetensorsReader(folder_ / "file")).progress;
   EXPECT_EQ(progress.epochs.at(0).training.loss_sum, 0.1);
   EXPECT_TRUE(std::isnan(progress.epochs.at(0).validation.loss_sum));
