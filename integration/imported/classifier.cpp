@@ -3,8 +3,8 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <limits>
 
-#include "integration/imported/head.h"
 #include "integration/imported/input_shapes.h"
 #include "integration/imported/input_values.h"
 #include "integration/imported/operators/table.h"
@@ -73,7 +73,7 @@ ClassifierLayout::ClassifierLayout(const std::shared_ptr<Network>& network,
     output_shapes_.push_back(all[output]);
     drop_final_softmax(*network, output, all);
   }
-  objection_ = objection_to_cross_entropy(*network, all);
+  head_ = head_of(*network, all);
   for (size_t i = 0; i < output_shapes_.size(); ++i) {
     const Shape& shape = output_shapes_[i];
     if (shape.size() < 2 || shape[0] != shapes[0][0] || count_elements(shape) == 0) continue;
@@ -88,11 +88,11 @@ ClassifierLayout::ClassifierLayout(const std::shared_ptr<Network>& network,
 }
 
 void ClassifierLayout::require_suitable_head(std::string_view model) const {
-  if (objection_.empty()) return;
+  if (head_.objection.empty()) return;
   fail(
       "the loss, cross-entropy, does not suit {}: {}. It needs one output of logits or class "
       "probabilities. Without --data, the model can still be timed",
-      model, objection_);
+      model, head_.objection);
 }
 
 void ClassifierLayout::give_notices(bool trains) const {
@@ -132,6 +132,10 @@ Tensor ClassifierLayout::logits(const Values& outputs, Device device) const {
   for (const size_t output : scored_) {
     Tensor scores = outputs[output].on(device);
     if (!is_float(scores.dtype())) scores = cast(scores, DType::kF32);
+    if (head_.gives_probabilities) {
+      const Tensor least = full({}, std::numeric_limits<float>::min(), device);
+      scores = log(maximum(cast(scores, scalar_type(scores.dtype())), least));
+    }
     std::vector<int> others = axes_of(all_axes(scores.type().rank()), scores.type().rank());
     std::erase_if(others,
                   [&](int axis) { return axis == 0 || axis == class_axis(scores.shape()); });

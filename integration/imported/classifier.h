@@ -2,6 +2,7 @@
 #pragma once
 
 #include "integration/data/fields.h"
+#include "integration/imported/head.h"
 #include "integration/imported/model.h"
 
 namespace tandem::imported {
@@ -37,7 +38,7 @@ class ClassifierLayout {
   // The outputs that make up the logits.
   std::vector<size_t> scored_;
   int64_t classes_ = 0;
-  std::string objection_;
+  Head head_;
 };
 
 class Classifier final : public Module {

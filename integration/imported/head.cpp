@@ -21,19 +21,14 @@ bool keeps_range(const Node& node) {
                          "Upsample"});
 }
 
-// Null if an input or a weight is at the end of the way back.
-const Node* last_arithmetic(const Network& network, ValueNumber output) {
-  for (auto node = network.nodes.rbegin(); node != network.nodes.rend(); ++node) {
-    if (std::ranges::count(node->outputs, output) == 0) continue;
-    if (!keeps_range(*node) || node->input(0) == kAbsent) return &*node;
-    output = node->inputs[0];
+bool gives_no_floats(const Node& node) {
+  if (node.op == "Cast") {
+    const auto to = node.attributes.find("to");
+    return to != node.attributes.end() && !to->second.integers.empty() &&
+           !is_float(type_of_onnx(to->second.integers[0]));
   }
-  return nullptr;
-}
-
-bool gives_floats(const Node& node) {
-  return !is_among(node, {"And", "Equal", "Greater", "GreaterOrEqual", "IsNaN", "Less",
-                          "LessOrEqual", "Not", "Or", "Xor"});
+  return is_among(node, {"And", "Equal", "Greater", "GreaterOrEqual", "IsNaN", "Less",
+                         "LessOrEqual", "Not", "Or", "Xor"});
 }
 
 bool runs_over_classes(const Node& softmax, int opset, const Shape& shape, int64_t classes) {
@@ -44,6 +39,66 @@ bool runs_over_classes(const Node& softmax, int opset, const Shape& shape, int64
   return axis > 0 && shape[axis] == classes &&
          (opset >= 13 || elements_of(shape, axis, rank) == classes);
 }
+
+// Follows what limits the range of each value, from the nodes that first do.
+class RangeFinder {
+ public:
+  RangeFinder(const Network& network, const std::vector<Shape>& shapes)
+      : shapes_(shapes), makers_(shapes.size()), sources_(shapes.size()) {
+    for (const Node& node : network.nodes) {
+      const Node* source = source_of(node);
+      for (const ValueNumber output : node.outputs) {
+        if (output == kAbsent) continue;
+        makers_[output] = &node;
+        sources_[output] = source;
+      }
+    }
+  }
+
+  // Null if nothing limits it.
+  const Node* source(ValueNumber value) const {
+    return value != kAbsent ? sources_[value] : nullptr;
+  }
+
+ private:
+  bool is_made_by(ValueNumber value, std::string_view op) const {
+    return value != kAbsent && makers_[value] != nullptr && makers_[value]->op == op;
+  }
+
+  const Node* source_of(const Node& node) const {
+    if (gives_no_floats(node) ||
+        is_among(node, {"HardSigmoid", "LogSoftmax", "Sigmoid", "Softmax", "Softsign", "Tanh"})) {
+      return &node;
+    }
+    const Node* first = source(node.input(0));
+    if (node.op == "Cast" && first != nullptr && gives_no_floats(*first)) return nullptr;
+    if (keeps_range(node) || node.op == "Clip") return first;
+    if (node.op == "Exp" && first != nullptr && first->op == "LogSoftmax") return &node;
+    if (node.op == "Div" && is_made_by(node.input(0), "Exp") &&
+        is_made_by(node.input(1), "ReduceSum"))
+      return &node;
+    return is_among(node, {"Add", "Div", "Mean", "Mul", "Sum"}) ? source_of_blend(node) : nullptr;
+  }
+
+  // Such as the mean of two softmaxes. A tanh that is scaled only caps logits.
+  const Node* source_of_blend(const Node& node) const {
+    const Node* found = nullptr;
+    for (const ValueNumber input : node.inputs) {
+      if (input == kAbsent || count_elements(shapes_[input]) == 1) continue;
+      found = source(input);
+      if (found == nullptr ||
+          !is_among(*found, {"Div", "Exp", "HardSigmoid", "Sigmoid", "Softmax"}))
+        return nullptr;
+    }
+    return found;
+  }
+
+  const std::vector<Shape>& shapes_;
+  std::vector<const Node*> makers_;
+  std::vector<const Node*> sources_;
+};
+
+Head objection(std::string text) { return {.objection = std::move(text)}; }
 
 }  // namespace
 
@@ -64,28 +119,29 @@ void drop_final_softmax(Network& network, ValueNumber output, const std::vector<
   }
 }
 
-std::string objection_to_cross_entropy(const Network& network, const std::vector<Shape>& shapes) {
+Head head_of(const Network& network, const std::vector<Shape>& shapes) {
   if (network.outputs.size() > 1) {
     std::vector<std::string_view> names;
     names.reserve(network.outputs.size());
     for (const ValueNumber output : network.outputs) names.push_back(network.names[output]);
-    return fmt::format("it has {} outputs, {}", names.size(), names);
+    return objection(fmt::format("it has {} outputs, {}", names.size(), names));
   }
-  const ValueNumber output = network.outputs[0];
-  const Shape& shape = shapes[output];
+  const Shape& shape = shapes[network.outputs[0]];
   if (shape.size() < 2 || shape[class_axis(shape)] < 2)
-    return fmt::format("its output, {}, has no axis of two or more classes", format_shape(shape));
-  const Node* last = last_arithmetic(network, output);
-  if (last == nullptr) return {};
-  if (!gives_floats(*last) || is_among(*last, {"HardSigmoid", "Sigmoid", "Softsign", "Tanh"}))
-    return fmt::format("its output comes from {}, which gives no logits", network.describe(*last));
-  const bool is_off_classes =
-      last->op == "Softmax" || (last->op == "LogSoftmax" &&
-                                !runs_over_classes(*last, network.opset, shapes[last->outputs[0]],
-                                                   shape[class_axis(shape)]));
-  return is_off_classes ? fmt::format("{} does not end it as a softmax over the {} classes",
-                                      network.describe(*last), shape[class_axis(shape)])
-                        : "";
+    return objection(
+        fmt::format("its output, {}, has no axis of two or more classes", format_shape(shape)));
+  const int64_t classes = shape[class_axis(shape)];
+  const Node* source = RangeFinder(network, shapes).source(network.outputs[0]);
+  if (source == nullptr) return {};
+  if (!is_among(*source, {"Div", "Exp", "LogSoftmax", "Softmax"}))
+    return objection(
+        fmt::format("its output comes from {}, which gives no logits", network.describe(*source)));
+  if (source->op.ends_with("Softmax") &&
+      !runs_over_classes(*source, network.opset, shapes[source->outputs[0]], classes)) {
+    return objection(
+        fmt::format("{} does not run over the {} classes", network.describe(*source), classes));
+  }
+  return {.gives_probabilities = source->op != "LogSoftmax"};
 }
 
 }  // namespace tandem::imported

@@ -12,7 +12,13 @@ inline int class_axis(const Shape& shape) { return shape.size() == 3 ? 2 : 1; }
 // value's.
 void drop_final_softmax(Network& network, ValueNumber output, const std::vector<Shape>& shapes);
 
-// Why the outputs are not one tensor of logits. Empty if nothing shows that.
-std::string objection_to_cross_entropy(const Network& network, const std::vector<Shape>& shapes);
+struct Head {
+  // The loss then takes their logarithms for logits.
+  bool gives_probabilities = false;
+  // Why the outputs are not one tensor of logits or of probabilities. Empty if nothing shows that.
+  std::string objection;
+};
+
+Head head_of(const Network& network, const std::vector<Shape>& shapes);
 
 }  // namespace tandem::imported

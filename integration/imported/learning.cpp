@@ -89,6 +89,9 @@ void apply_roles(Network& network, const RoleRequest& request) {
 }
 
 void require_settled_roles(const Network& network, std::string_view model) {
+  if (!network.obstacle.empty())
+    fail("{} cannot train as it was written: {}. {}", model, one_line(network.obstacle),
+         kExportPlainly);
   require_no_lost_parameters(network, model);
   require_own_statistics(network, model);
   std::vector<std::string> names;

@@ -49,6 +49,8 @@ Model::Model(std::shared_ptr<const Network> network, const Options& options)
     const std::string& name = network_->names[weight.value];
     const Value value = weights_[weight.value] = value_of(weight, name, options);
     if (weight.role == TensorRole::kLiteral) continue;
+    for (const std::string& other : weight.other_names)
+      state_.tied.push_back({other, value.tensor()});
     (weight.role == TensorRole::kLearned     ? state_.learned
      : weight.role == TensorRole::kStatistic ? state_.statistics
                                              : state_.fixed)

@@ -73,6 +73,8 @@ struct Weight {
   std::optional<TensorRole> stated;
   // Why it is unstated, if that is not just for want of a statement.
   std::string doubt;
+  // The further keys that a tied tensor has in the `state_dict`.
+  std::vector<std::string> other_names;
   // The rest is worked out by `complete`.
   TensorRole role = TensorRole::kLiteral;
   // A file of weights that lacks it is for another model.
@@ -103,6 +105,8 @@ struct Network {
   std::vector<ValueNumber> outputs;
   // Parameters that the exporter has folded into other tensors, so that they cannot be learned.
   std::vector<std::string> lost_parameters;
+  // Why it cannot train as its author meant. Empty if nothing is known against that.
+  std::string obstacle;
   // By their numbers, if its weights came with any.
   std::vector<std::string> class_names;
 };

@@ -66,6 +66,7 @@ TorchMetadata torch_metadata(const onnx::GraphProto& graph) {
     Properties own;
     add(own, node);
     metadata.calls.push_back(own[std::string(kCallKey)]);
+    metadata.scopes.push_back(own[std::string(kScopesKey)]);
   }
   return metadata;
 }

@@ -75,12 +75,13 @@ class UseFinder {
            stored_[indices] != Shape();
   }
 
-  // A linear layer on more than two axes is a MatMul with its weight, and then an Add.
+  // A linear layer may be written as a product with its weight, and then an Add.
   bool is_bias(const Node& add, size_t input) const {
     const ValueNumber other = add.input(1 - input);
     const Node* product = input < 2 && other != kAbsent ? makers_[other] : nullptr;
     const std::optional<Shape>& bias = stored_[add.inputs[input]];
-    return product != nullptr && product->op == "MatMul" && readers_[other] == 1 &&
+    return product != nullptr && (product->op == "MatMul" || product->op == "Gemm") &&
+           product->input(2) == kAbsent && readers_[other] == 1 &&
            stored_source(product->input(1)) != nullptr && bias && bias->size() == 1 &&
            may_be_one_linear_layer(*product, add, input);
   }

@@ -48,14 +48,25 @@ ModelFile open_model_for(const std::filesystem::path& path, const SafetensorsRea
 
 Model::StoredValues read_stored_values(const Network& network, const SafetensorsReader& file) {
   std::vector<WantedTensor> wanted;
-  wanted.reserve(network.weights.size());
-  for (const Weight& weight : network.weights)
-    wanted.push_back({network.names[weight.value], weight.array.shape, !weight.must_be_stored});
+  std::vector<const Weight*> weights;
+  for (const Weight& weight : network.weights) {
+    // A file may hold a tied tensor under any of its names.
+    const auto is_held = [&](const std::string& name) { return file.contains(name); };
+    const bool is_optional =
+        !weight.must_be_stored || std::ranges::any_of(weight.other_names, is_held);
+    for (const std::string& other : weight.other_names)
+      wanted.push_back({other, weight.array.shape, true});
+    wanted.push_back({network.names[weight.value], weight.array.shape, is_optional});
+    weights.resize(wanted.size(), &weight);
+  }
   const std::vector<std::string> names = match_tensors(file, wanted);
   Model::StoredValues values;
   for (size_t i = 0; i < names.size(); ++i) {
-    const Weight& weight = network.weights[i];
-    if (!names[i].empty()) values[weight.value] = array_of(file, names[i], weight);
+    if (names[i].empty()) continue;
+    const Array array = array_of(file, names[i], *weights[i]);
+    if (values.try_emplace(weights[i]->value, array).first->second.bytes == array.bytes) continue;
+    fail("{}: tensor {:?} differs from another that the model ties it to", file.path().string(),
+         names[i]);
   }
   return values;
 }

@@ -92,6 +92,7 @@ class Reader {
       network.weights.push_back(weight(*given));
     network.lost_parameters = texts(model_->lost_parameters());
     network.class_names = texts(model_->class_names());
+    if (model_->obstacle() != nullptr) network.obstacle = text(model_->obstacle());
     for (const stored::Node* given : *model_->nodes()) {
       Node& node = network.nodes.emplace_back(text(given->op()), text(given->name()),
                                               copy(given->inputs()), copy(given->outputs()));
@@ -145,6 +146,7 @@ class Reader {
     if (weight.stated < TensorRole::kLiteral || weight.stated > TensorRole::kUnstated)
       fail("it is damaged: a weight's role is {}", given.role());
     if (given.doubt() != nullptr) weight.doubt = text(given.doubt());
+    weight.other_names = texts(given.other_names());
     return weight;
   }
 

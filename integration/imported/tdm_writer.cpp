@@ -87,7 +87,8 @@ class Writer {
     const auto inputs = list(network_.inputs, [&](const Input& item) { return input(item); });
     const auto weights = list(network_.weights, [&](const Weight& weight) {
       return stored::CreateWeight(b_, weight.value, array(weight.array),
-                                  static_cast<uint8_t>(weight.role), b_.CreateString(weight.doubt));
+                                  static_cast<uint8_t>(weight.role), b_.CreateString(weight.doubt),
+                                  b_.CreateVectorOfStrings(weight.other_names));
     });
     const auto nodes = list(network_.nodes, [&](const Node& item) { return node(item); });
     const auto choices = list(record_.choices, [&](const auto& entry) {
@@ -101,7 +102,7 @@ class Writer {
         grid ? b_.CreateVector(Shape{grid->channels, grid->rows, grid->columns}) : 0,
         b_.CreateString(record_.tuned_on), choices,
         b_.CreateVectorOfStrings(network_.lost_parameters),
-        b_.CreateVectorOfStrings(network_.class_names));
+        b_.CreateVectorOfStrings(network_.class_names), b_.CreateString(network_.obstacle));
   }
 
   const Network& network_;

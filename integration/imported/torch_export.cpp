@@ -6,6 +6,8 @@
 #include <cstring>
 #include <set>
 
+#include "integration/imported/torch_training.h"
+
 namespace tandem::imported {
 namespace {
 
@@ -41,6 +43,15 @@ const Wiring* wiring_of(const Node& node, const TorchCall& call) {
   return arithmetic.contains(call.op) && arithmetic.at(call.op) == node.op ? &in_order : nullptr;
 }
 
+// A call's result has the name of its op, and perhaps a number.
+bool may_take_parameters(std::string_view result) {
+  const std::string_view op = result.substr(0, result.find_last_not_of("_0123456789") + 1);
+  constexpr std::array kOps{"add", "addmm", "div", "embedding", "linear", "matmul",
+                            "mm",  "mul",   "pow", "prelu",     "sub"};
+  return std::ranges::count(kOps, op) > 0 || op.ends_with("_norm") ||
+         (op.starts_with("conv") && !op.starts_with("convert"));
+}
+
 Array transposed(const Array& matrix) {
   const int64_t size = size_of(matrix.type);
   const int64_t rows = matrix.shape[0];
@@ -71,7 +82,9 @@ class Adopter {
       if (!calls_[id].op.empty()) rewire(id);
     }
     std::ranges::move(added_nodes_, std::back_inserter(network_.nodes));
+    for (size_t id = 0; id < calls_.size(); ++id) find_other_names(id);
     find_lost_parameters();
+    adopt_training_of_calls(network_, calls_);
   }
 
  private:
@@ -121,11 +134,6 @@ class Adopter {
   void rewire(size_t id) {
     Node& node = network_.nodes[id];
     const TorchCall& call = calls_[id];
-    // The exporter writes training_mode=0 even for a batch norm that trains.
-    if (node.op == "BatchNormalization" && network_.opset >= 14 && call.arguments.size() > 5 &&
-        call.arguments[5] == "True") {
-      node.attributes["training_mode"].integers = {1};
-    }
     const Wiring* wiring = wiring_of(node, call);
     if (wiring != nullptr) restore_bias(node, call, *wiring);
     for (size_t i = 0; i < node.inputs.size(); ++i) {
@@ -188,26 +196,51 @@ class Adopter {
     }
   }
 
-  // A tensor that the file lacks may just be unused, or another name of a tied one.
+  // A tied tensor has one name in the file. Its others are those of the further modules that read
+  // it.
+  void find_other_names(size_t id) {
+    const std::string module = module_of(metadata_.scopes[id]);
+    for (const std::string& value : calls_[id].values) {
+      const TorchTensor* read = find(by_placeholder_, value);
+      if (read == nullptr || !is_stored(*read)) continue;
+      const std::string leaf = read->name.substr(read->name.rfind('.') + 1);
+      const TorchTensor* twin = find(by_name_, module.empty() ? leaf : module + "." + leaf);
+      if (twin == nullptr || is_stored(*twin) ||
+          std::ranges::count(calls_[id].values, twin->placeholder) > 0)
+        continue;
+      if (tied_.insert(twin->name).second)
+        weight_of(numbers_.at(read->name))->other_names.push_back(twin->name);
+    }
+  }
+
+  bool is_in_lost_batch_norm(const TorchTensor& tensor) const {
+    const TorchTensor* variance =
+        find(by_name_, tensor.name.substr(0, tensor.name.rfind('.') + 1) + "running_var");
+    return variance != nullptr && !is_stored(*variance);
+  }
+
+  // A tensor that the file lacks may just be unused.
   void find_lost_parameters() {
     std::set<std::string> made;
-    std::set<std::string> read;
+    const std::vector<std::string> outputs = outputs_of(metadata_);
+    std::set<std::string> read(outputs.begin(), outputs.end());
     for (const TorchCall& call : calls_) {
       made.insert(call.result);
       read.insert(call.values.begin(), call.values.end());
     }
-    // The optimiser removes a product with 1 and a sum with 0, though the operand be a parameter.
-    const bool lacks_arithmetic = std::ranges::any_of(read, [&](const std::string& value) {
-      const std::string op = value.substr(0, value.find('_'));
-      return !made.contains(value) && !numbers_.contains(value) &&
-             (op == "add" || op == "sub" || op == "mul" || op == "div");
+    // The optimiser removes a product with 1, a sum with 0, and a layer that equals another on the
+    // same input, though their operands be parameters.
+    const bool lacks_call = std::ranges::any_of(read, [&](const std::string& value) {
+      return !made.contains(value) && !numbers_.contains(value) && may_take_parameters(value);
     });
     bool lacks_any = false;
     for (const TorchTensor& tensor : tensors_) {
-      if (is_stored(tensor) || tensor.name.ends_with("num_batches_tracked")) continue;
+      if (is_stored(tensor) || tied_.contains(tensor.name) ||
+          tensor.name.ends_with("num_batches_tracked"))
+        continue;
       lacks_any = true;
       if (tensor.role != TensorRole::kLearned || folded_.contains(tensor.name)) continue;
-      if (read.contains(tensor.placeholder) || lacks_arithmetic)
+      if (read.contains(tensor.placeholder) || lacks_call || is_in_lost_batch_norm(tensor))
         network_.lost_parameters.push_back(tensor.name);
     }
     for (const ValueNumber value : unexplained_) {
@@ -231,6 +264,8 @@ class Adopter {
   std::vector<Node> added_nodes_;
   // The parameters from which an initializer was computed.
   std::set<std::string> folded_;
+  // The other names of tied tensors.
+  std::set<std::string> tied_;
   std::set<ValueNumber> unexplained_;
 };
 

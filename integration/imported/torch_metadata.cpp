@@ -6,6 +6,7 @@
 namespace tandem::imported {
 namespace {
 
+constexpr std::string_view kSignatureKey = "pkg.torch.export.ExportedProgram.graph_signature";
 constexpr size_t kNowhere = std::string_view::npos;
 
 // What follows the first `start`, up to any of `ends`. Empty if there is no `start`.
@@ -14,6 +15,16 @@ std::string_view after(std::string_view text, std::string_view start, std::strin
   if (at == kNowhere) return {};
   text.remove_prefix(at + start.size());
   return text.substr(0, text.find_first_of(ends));
+}
+
+// From a Python list of them.
+std::vector<std::string> strings_in(std::string_view list) {
+  std::vector<std::string> strings;
+  for (size_t quote = list.find('\''); quote != kNowhere; quote = list.find('\'')) {
+    strings.emplace_back(after(list, "'", "'"));
+    list.remove_prefix(std::min(list.size(), quote + strings.back().size() + 2));
+  }
+  return strings;
 }
 
 std::string_view property(const Properties& properties, std::string_view key) {
@@ -52,8 +63,7 @@ void read_signature(std::string_view text, std::vector<TorchTensor>& tensors) {
 
 std::vector<TorchTensor> tensors_of(const TorchMetadata& metadata) {
   std::vector<TorchTensor> tensors;
-  read_signature(property(metadata.graph, "pkg.torch.export.ExportedProgram.graph_signature"),
-                 tensors);
+  read_signature(property(metadata.graph, kSignatureKey), tensors);
   std::set<std::string> listed;
   for (const TorchTensor& tensor : tensors) listed.insert(tensor.name);
   for (const auto& [name, own] : metadata.values) {
@@ -67,17 +77,27 @@ std::vector<TorchTensor> tensors_of(const TorchMetadata& metadata) {
   return tensors;
 }
 
+std::vector<std::string> outputs_of(const TorchMetadata& metadata) {
+  const std::string_view text = property(metadata.graph, kSignatureKey);
+  std::vector<std::string> outputs;
+  constexpr std::string_view kMark = ": USER_OUTPUT";
+  for (size_t end = text.find(kMark); end != kNowhere; end = text.find(kMark, end + 1)) {
+    const size_t start = text.find_last_of(":\n", end - 1) + 1;
+    outputs.emplace_back(text.substr(start, end - start));
+  }
+  return outputs;
+}
+
+// The last scope is the call's own name.
+std::string module_of(std::string_view scopes) {
+  const std::vector<std::string> names = strings_in(scopes);
+  return names.size() > 1 ? names[names.size() - 2] : "";
+}
+
 std::vector<std::string> folded_from(const TorchMetadata& metadata, const std::string& name) {
   const auto own = metadata.values.find(name);
   if (own == metadata.values.end()) return {};
-  std::vector<std::string> names;
-  // A Python list of strings.
-  std::string_view list = property(own->second, "pkg.onnxscript.optimizer.folded_from");
-  for (size_t quote = list.find('\''); quote != kNowhere; quote = list.find('\'')) {
-    names.emplace_back(after(list, "'", "'"));
-    list.remove_prefix(std::min(list.size(), quote + names.back().size() + 2));
-  }
-  return names;
+  return strings_in(property(own->second, "pkg.onnxscript.optimizer.folded_from"));
 }
 
 // As in "%y : [num_users=1] = call_function[target=torch.ops.aten.linear.default](args = (%x,

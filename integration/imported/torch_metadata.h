@@ -18,9 +18,11 @@ struct TorchMetadata {
   std::map<std::string, Properties> values;
   // For each node.
   std::vector<std::string> calls;
+  std::vector<std::string> scopes;
 };
 
 inline constexpr std::string_view kCallKey = "pkg.torch.onnx.fx_node";
+inline constexpr std::string_view kScopesKey = "pkg.torch.onnx.name_scopes";
 
 // A parameter, a buffer or a constant of the exported module.
 struct TorchTensor {
@@ -33,6 +35,12 @@ struct TorchTensor {
 
 // Empty if the file is not that exporter's.
 std::vector<TorchTensor> tensors_of(const TorchMetadata& metadata);
+
+// The results of calls that the module returns.
+std::vector<std::string> outputs_of(const TorchMetadata& metadata);
+
+// The path of the innermost module among a node's scopes, such as "encoder.fc".
+std::string module_of(std::string_view scopes);
 
 // The names of the values from which the exporter's optimiser computed an initializer.
 std::vector<std::string> folded_from(const TorchMetadata& metadata, const std::string& name);

@@ -14,6 +14,8 @@ struct ModelState {
   NamedTensors learned;
   NamedTensors statistics;
   NamedTensors fixed;
+  // Tied tensors again, under their further names.
+  NamedTensors tied;
   // The names of those statistics whose batch norm never trains.
   std::set<std::string> idle_statistics;
   // How often an imported model's dropout has drawn. Undefined if it has none.

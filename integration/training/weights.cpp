@@ -182,7 +182,7 @@ int64_t stored_batches_tracked(const SafetensorsReader& file) {
 }
 
 void add_weights(SafetensorsWriter& file, const ModelState& state, int64_t batches_tracked) {
-  for (const NamedTensors* group : {&state.learned, &state.fixed, &state.statistics}) {
+  for (const NamedTensors* group : {&state.learned, &state.fixed, &state.statistics, &state.tied}) {
     for (const auto& [name, tensor] : *group) add_tensor(file, name, tensor);
   }
   for (const auto& [name, tensor] : state.statistics) {

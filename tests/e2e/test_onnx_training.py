@@ -35,7 +35,7 @@ def test_a_final_softmax_is_not_taken_twice(ending) -> None:
     assert train([node("MatMul", "x,w", "z"), *ending], HEAD | {"s": [4, 3, 1, 1]})[0] == expected
 
 
-def test_masks_and_scalars_stay_and_merged_vectors_part() -> None:
+def test_frozen_masks_and_scalars_stay_and_a_vector_that_is_read_twice_is_one() -> None:
     nodes = [
         node("Mul", "x,scale", "a"),
         node("Add", "a,mask", "b"),
@@ -45,9 +45,10 @@ def test_masks_and_scalars_stay_and_merged_vectors_part() -> None:
         node("MatMul", "e,w"),
     ]
     fixed = {"mask": np.float32([0, 0, 0, 0, 0, -1e9]), "half": np.float32(0.5)}
-    _, weights = train(nodes, HEAD | fixed | {"scale": np.ones((1, 6), np.float32)})
-    assert weights.keys() == {"w", "scale", "scale#2"}
-    assert not np.allclose(weights["scale"], weights["scale#2"])
+    start = HEAD | fixed | {"scale": np.ones((1, 6), np.float32)}
+    _, weights = train(nodes, start, flags="--freeze mask --freeze half --learn scale")
+    assert weights.keys() == start.keys()
+    assert {name for name in start if (weights[name] != start[name]).any()} == {"w", "scale"}
 
 
 def test_the_norm_of_zeros_has_a_gradient() -> None:
@@ -60,7 +61,7 @@ def test_the_norm_of_zeros_has_a_gradient() -> None:
 
 def test_no_gradient_passes_a_bound_that_bf16_cannot_hold() -> None:
     nodes = [node("MatMul", "x,w", "z"), node("Clip", "z,low")]
-    _, weights = train(nodes, HEAD | {"low": np.float32(100.3)}, flags="--dtype bf16")
+    _, weights = train(nodes, HEAD | {"low": np.float32(100.3)}, flags="--dtype bf16 --freeze low")
     np.testing.assert_array_equal(weights["w"], HEAD["w"])
 
 
@@ -69,7 +70,7 @@ def test_quantize_leaves_token_numbers_exact() -> None:
         "ids": 2 * np.random.default_rng(0).integers(50, size=(64, 128)),
         "other": normal(64, 1, 1),
     }
-    nodes = [node("Gather", "table,ids", "e"), node("Add", "e,other", "a"), node("Tanh", "a")]
+    nodes = [node("Gather", "table,ids", "e"), node("Add", "e,other", "a"), node("Mul", "a,a")]
     table = normal(100, 16)
     _, weights = train(nodes, {"table": table}, inputs, "--memory quantize")
     np.testing.assert_array_equal(weights["table"][1::2], table[1::2])

@@ -26,6 +26,7 @@ LARGE = 2**53 + 1
         (node("Pow", "a,b"), [np.int64([2, 3]), np.int64([15, 39])], np.int64([2**15, 3**39])),
         (node("Pow", "a,b"), [np.int32([4, 10]), np.float32([1.5, 2])], np.int32([8, 100])),
         (node("Pow", "a,b"), [np.float64([8, 3]), np.float64([1 / 3, 33])], np.float64([2, 3**33])),
+        (node("Pow", "a,b"), [np.int64([94906267]), np.float32([2])], np.int64([94906267**2])),
         (node("Add", "a,a"), [np.uint8([200])], np.uint8([144])),
         (
             node("Mod", "a,b", fmod=1),

@@ -89,7 +89,7 @@ def test_an_interrupt_of_one_rank_stops_all_with_a_checkpoint() -> None:
 
 
 def test_waiting_for_a_slow_rank_is_not_called_communication() -> None:
-    flags = by_hand(f"{TINY} --warm-up=no --run-iter 6 --dump-prof p.json --report r.json", 2)
+    flags = by_hand(f"{TINY} -b 64 --warm-up=no --run-iter 6 --dump-prof p.json --report r.json", 2)
     with started(*flags) as (first, second):
         # It runs for a tenth of the time.
         while first.poll() is None and second.poll() is None:

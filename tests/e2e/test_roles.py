@@ -112,6 +112,50 @@ def test_a_tie_that_constant_folding_may_have_cut_is_refused() -> None:
     assert_state("end", {"table.weight": trained(model)["table.weight"]})
 
 
+@pytest.mark.parametrize("exporter", NEWER)
+def test_a_tied_tensor_is_saved_and_loaded_under_each_of_its_names(exporter: str) -> None:
+    table, head = nn.Embedding(3, 8, padding_idx=1), nn.Linear(8, 3, bias=False)
+    head.weight = table.weight
+    model = Model(lambda m, x: m.head(m.table(x)).mean(1), table=table, head=head)
+    export(model, torch.randint(3, (6, 5)), exporter)
+    assert_trains_alike(model)
+    tandem(f"{REAL_RUN} --checkpoint half")
+    tandem(f"{REAL_RUN} --resume half --save resumed")
+    assert tensors_that_differ("end", "resumed") == []
+    saved = load_file("end")
+    save_file({"table.weight": saved["table.weight"]}, "one")
+    tandem(f"{REAL_RUN} --weights one --lr 0 --save both")
+    assert tensors_that_differ("end", "both") == []
+    save_file(saved | {"table.weight": saved["table.weight"] + 1}, "untied")
+    assert "ties it to" in refusal(f"{REAL_RUN} --weights untied")
+
+
+@pytest.mark.parametrize("exporter", NEWER)
+def test_no_gradient_passes_a_detach(exporter: str) -> None:
+    def forward(m: nn.Module, x: torch.Tensor) -> torch.Tensor:
+        hidden = m.a(x)
+        stepped = hidden + (hidden.floor() - hidden).detach()
+        return m.head(stepped * m.b(x).detach().tanh())
+
+    model = Model(forward, a=nn.Linear(8, 8), b=nn.Linear(8, 8), head=nn.Linear(8, 3))
+    export(model, torch.randn(6, 8), exporter)
+    assert_trains_alike(model)
+
+
+@pytest.mark.parametrize(
+    "forward",
+    [
+        lambda m, x: m.head(m.norm(x) * m.other(x).tanh()),
+        lambda m, x: m.head(x) / m.other.weight[0],
+    ],
+    ids=["merged_layers", "dropped_at_the_output"],
+)
+def test_parameters_of_calls_that_the_exporter_removed_are_refused(forward) -> None:
+    model = Model(forward, norm=nn.LayerNorm(8), other=nn.LayerNorm(8), head=nn.Linear(8, 3))
+    export(model, torch.randn(6, 8), "newer_optimising")
+    assert "--freeze=other.bias" in refusal(REAL_RUN)
+
+
 def with_batch_norms() -> nn.Module:
     model = nn.Sequential(
         nn.Conv2d(3, 4, 1),
@@ -265,16 +309,34 @@ def test_a_frozen_tensor_of_a_built_in_model_has_no_decay_or_state() -> None:
         nn.Linear(8, 1),
         nn.Sequential(nn.Linear(8, 3), nn.Sigmoid()),
         nn.Sequential(nn.Linear(8, 3), nn.Tanh(), nn.Flatten()),
+        Model(lambda m, x: m.a(x).sigmoid() * 5, a=nn.Linear(8, 3)),
+        Model(lambda m, x: m.a(x).long(), a=nn.Linear(8, 3)),
         nn.Sequential(nn.Linear(8, 3), nn.Softmax(0)),
         Model(lambda m, x: m.a(x)[:, 0], a=nn.Linear(8, 3)),
         Model(lambda m, x: (m.a(x), m.b(x)), a=nn.Linear(8, 3), b=nn.Linear(8, 3)),
     ],
-    ids=["one_logit", "sigmoid", "tanh", "softmax_over_samples", "no_classes", "two_outputs"],
 )
 def test_cross_entropy_is_not_forced_on_another_head(head: nn.Module) -> None:
     export(head, torch.randn(6, 8))
     for flags in ["", "--only-inference"]:
         assert "cross-entropy, does not suit" in refusal(f"{REAL_RUN} {flags}")
+
+
+@pytest.mark.parametrize(
+    "ending",
+    [
+        lambda z: z.softmax(1).clamp(min=1e-9),
+        lambda z: z.log_softmax(1).exp(),
+        lambda z: z.exp() / z.exp().sum(1, keepdim=True),
+        lambda z: (z.softmax(1) + (z + 1).softmax(1)) / 2,
+    ],
+    ids=["clipped", "exp_of_log", "written_out", "mean_of_two"],
+)
+def test_probabilities_get_no_second_softmax(ending) -> None:
+    model = Model(lambda m, x: ending(m.head(x)), head=nn.Linear(8, 3))
+    export(model, torch.randn(6, 8))
+    model.function = lambda m, x: m.head(x)
+    assert_trains_alike(model)
 
 
 def test_a_model_file_of_version_1_is_the_onnx_file_that_it_came_from() -> None:

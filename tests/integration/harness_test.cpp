@@ -78,13 +78,15 @@ TEST(Sweep, ScalingIsOverTheFewestRanks) {
 
 TEST(SweepFolder, OpensVersion1) {
   const TemporaryFolder folder;
-  folder.write("sweep.json",
-               read_file(TANDEM_SOURCE_DIR "/tests/integration/samples/sweep_v1.json"));
-  const SweepFolder opened(folder.path());
+  const std::filesystem::path path = folder / "sweep";
+  std::filesystem::create_directory(path);
+  std::filesystem::copy(TANDEM_SOURCE_DIR "/tests/integration/samples/sweep_v1.json",
+                        path / "sweep.json");
+  const SweepFolder opened(path);
   const Sweep sweep = opened.load().value();
   ASSERT_EQ(sweep.cells.size(), 2);
   EXPECT_GT(summarize_sweep(sweep).at(1).metrics[0].speed_up.value().value, 0);
-  EXPECT_THAT([&] { SweepFolder(folder.path()).load(); }, FailsWith("another sweep"));
+  EXPECT_THAT([&] { SweepFolder{path}.load(); }, FailsWith("another sweep"));
 }
 
 TEST(FlagValues, ReadTimesRatesAndShares) {

@@ -1,8 +1,8 @@
 // Element-wise arithmetic, comparisons, logic and casts.
+#include "integration/formats/safetensors.h"
 #include "integration/imported/operators/table.h"
 #include "ops/defs/elemwise.h"
 #include "ops/defs/functions.h"
-#include "integration/formats/safetensors.h"
 
 namespace tandem::imported {
 namespace {
@@ -15,7 +15,8 @@ Tensors alike(const Call& call, size_t count, size_t first_alike = 0) {
   const DType type = call.input(first_alike).type();
   for (size_t i = first_alike; i < call.input_count(); ++i) {
     if (call.input(i).type() != type)
-      fail("its operands are {} and {}, but must have one type", stored_name(type), stored_name(call.input(i).type()));
+      fail("its operands are {} and {}, but must have one type", stored_name(type),
+           stored_name(call.input(i).type()));
   }
   return call.operands();
 }
@@ -56,20 +57,24 @@ Values modulo(const Call& call) {
   return call.result(where(has_other_sign, rest + in[1], rest));
 }
 
+// It is exact wherever the exponent is whole. Its low bits follow from the low bits of the base.
+Tensor power_of_integers(const Tensor& base, const Tensor& exponent) {
+  const DType wide = is_unsigned(exponent.dtype()) ? DType::kU64 : DType::kI64;
+  const Tensor whole = cast(exponent, wide);
+  const Tensor exact = pow(cast(base, wide), whole);
+  if (is_integer(exponent.dtype())) return exact;
+  const Tensor rounded = pow(cast(base, DType::kF64), cast(exponent, DType::kF64));
+  return where(equal(whole, exponent), exact, cast(rounded, wide));
+}
+
 // The result has the base's type, whatever the exponent's.
 Values power(const Call& call) {
   const Tensor base = call.wide_operand(0);
   const Value& exponent = call.input(1);
-  if (is_integer(base.dtype()) && is_integer(exponent.type())) {
-    // The low bits of a power follow from the low bits of its base.
-    const bool has_sign = !is_unsigned(exponent.type());
-    const DType wide = has_sign ? DType::kI64 : DType::kU64;
-    return call.result(pow(cast(base, wide), cast(call.operand(1), wide)));
-  }
+  if (is_integer(base.dtype())) return call.result(power_of_integers(base, call.operand(1)));
   const bool is_one_number = exponent.is_constant() && count_elements(exponent.shape()) == 1 &&
                              exponent.rank() <= call.input(0).rank();
-  if (is_one_number && is_float(base.dtype()))
-    return call.result(pow(base, exponent.array().at(0).as<double>()));
+  if (is_one_number) return call.result(pow(base, exponent.array().at(0).as<double>()));
   const Tensor given = call.wide_operand(1);
   const DType common = common_type(base.dtype(), given.dtype());
   return call.result(pow(cast(base, common), cast(given, common)));

@@ -122,7 +122,13 @@ Values gather_of(const Call& call) {
   const Value& table = call.input(0);
   const int axis = axis_of(call.integer("axis", 0), table.rank());
   call.require_indices(call.input(1), table.shape()[axis]);
-  return call.result(gather(call.operand(0), call.operand(1), axis));
+  const Tensor indices = call.operand(1);
+  const Tensor picked = gather(call.operand(0), indices, axis);
+  if (call.attribute(kPaddingRow) == nullptr || !picked.requires_grad()) return call.result(picked);
+  Shape rows = indices.shape();
+  rows.resize(picked.shape().size(), 1);
+  const Tensor is_padding = equal(indices, scalar_like(call.integer(kPaddingRow), indices));
+  return call.result(where(reshape(is_padding, rows), picked.detach(), picked));
 }
 
 // Checks the indices, and gives them as i64 that count from the front.

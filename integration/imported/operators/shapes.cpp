@@ -91,6 +91,11 @@ Values tile(const Call& call) {
   return call.result(x);
 }
 
+Values identity(const Call& call) {
+  if (!call.flag(kDetaches) || call.input(0).is_constant()) return {call.input(0)};
+  return call.result(call.operand(0).detach());
+}
+
 Operator keeping(std::string_view name, Values (*run)(const Call&)) {
   return {.name = name, .run = run, .deciding = operands(1), .keeps_values = true};
 }
@@ -98,14 +103,10 @@ Operator keeping(std::string_view name, Values (*run)(const Call&)) {
 }  // namespace
 
 Operators shape_operators() {
-  return {keeping("Expand", expand),
-          keeping("Flatten", flatten),
-          keeping("Identity", [](const Call& call) { return Values{call.input(0)}; }),
-          keeping("Reshape", reshape_of),
-          keeping("Squeeze", squeeze),
-          keeping("Tile", tile),
-          keeping("Transpose", transpose_of),
-          keeping("Unsqueeze", unsqueeze)};
+  return {keeping("Expand", expand),          keeping("Flatten", flatten),
+          keeping("Identity", identity),      keeping("Reshape", reshape_of),
+          keeping("Squeeze", squeeze),        keeping("Tile", tile),
+          keeping("Transpose", transpose_of), keeping("Unsqueeze", unsqueeze)};
 }
 
 }  // namespace tandem::imported

@@ -44,7 +44,11 @@ Operators resize_operators();
 Operators shape_operators();
 Operators window_operators();
 
-// An attribute of Resize that the reader adds. With corners aligned, ONNX stretches the input over
+// The reader adds these attributes. On an Identity: no gradient passes.
+inline constexpr std::string_view kDetaches = "tandem.detaches";
+// On a Gather: that row of the table gets no gradient.
+inline constexpr std::string_view kPaddingRow = "tandem.padding_row";
+// On a Resize. With corners aligned, ONNX stretches the input over
 // its size times the scale, and PyTorch over the whole number of outputs.
 inline constexpr std::string_view kAlignsWholeOutput = "tandem.aligns_whole_output";
 

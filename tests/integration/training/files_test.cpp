@@ -98,12 +98,12 @@ TEST_F(Checkpoint, TellsAWrappersNameFromTheModelsOwn) {
   add_tensor(file, "module.b._orig_mod.module", full({}, 3));
   file.write(folder_ / "wrapped");
   NamedTensors state{{"a.module.w", full({}, 0)}, {"a.w", full({}, 0)}, {"b.module", full({}, 0)}};
-  load_state(SafetensorsReader(folder_ / "wrapped"), state);
+  load_state(SafetensorsReader(folder_ / "wrapped"), {state});
   EXPECT_EQ(state[0].tensor.item(), 2);
   EXPECT_EQ(state[1].tensor.item(), 1);
   EXPECT_EQ(state[2].tensor.item(), 3);
   state.erase(state.begin());
-  EXPECT_THAT([&] { load_state(SafetensorsReader(folder_ / "wrapped"), state); },
+  EXPECT_THAT([&] { load_state(SafetensorsReader(folder_ / "wrapped"), {state}); },
               FailsWith("no place", "module.a.module.w"));
 }
 
