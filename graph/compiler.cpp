@@ -55,6 +55,7 @@ class Compiler {
           "products_as_convolutions", [&] { return products_as_convolutions(graph); }, dump_);
     }
     graph = rewrite(std::move(graph), level_, dump_);
+    chooser_.check_pins(tuned_problems(graph));
     Executable executable = saver_.options().budget ? within_budget(graph, *saver_.options().budget)
                                                     : with_no_budget(std::move(graph));
     times_.plan += stopwatch.seconds() - (seconds_counted() - counted_before);
@@ -89,7 +90,8 @@ class Compiler {
     return fuses_convolutions(graph) && saver_.methods().empty();
   }
   KernelTasks tasks_of(const Graph& graph, bool (*wants)(const Node&)) const {
-    return {graph, wants, has_prelude(graph) ? steady_values(graph) : std::vector<bool>()};
+    return {graph, wants, has_prelude(graph) ? steady_values(graph) : std::vector<bool>(),
+            chooser_};
   }
 
   MemoryPlan plan(const Graph& graph, std::span<const int64_t> workspace_bytes = {}) const {
@@ -203,6 +205,8 @@ class Compiler {
 
   Candidate choose(const KernelTask& task, int64_t room) {
     if (!saver_.options().budget) return chooser_.choose(task.problem, task.layer, room);
+    if (std::optional<Candidate> pinned = chooser_.pinned(task.problem, task.layer))
+      return *std::move(pinned);
     Candidate leanest = chooser_.leanest(task.problem);
     return room <= 0
                ? leanest
@@ -220,7 +224,7 @@ class Compiler {
       for (KernelTask& task : tasks.distinct) {
         throw_if_interrupted();
         const bool counts = is_timed(task);
-        const auto [choice, is_new] = draft.choices.try_emplace(task.problem.text());
+        const auto [choice, is_new] = draft.choices.try_emplace(task.key);
         if (is_new) choice->second = choose(task, draft.room);
         task.choose(choice->second);
         if (!counts) continue;

@@ -16,8 +16,16 @@ void KernelTask::choose(Candidate candidate) {
   prepared.workspace_bytes = choice.workspace_bytes;
 }
 
+std::vector<LayerProblem> tuned_problems(const Graph& graph) {
+  std::vector<LayerProblem> problems;
+  for (const Node& node : graph.nodes) {
+    if (node.op.traits().is_tuned) problems.push_back({problem_of(graph, node), node.origin.layer});
+  }
+  return problems;
+}
+
 KernelTasks::KernelTasks(const Graph& graph, const std::function<bool(const Node&)>& wants,
-                         const std::vector<bool>& is_steady) {
+                         const std::vector<bool>& is_steady, const KernelChooser& chooser) {
   std::unordered_map<std::string, int> known;
   for (const Node& node : graph.nodes) {
     int& number = of_node.emplace_back(kNone);
@@ -25,8 +33,9 @@ KernelTasks::KernelTasks(const Graph& graph, const std::function<bool(const Node
     Problem problem = problem_of(graph, node);
     problem.has_steady_weight =
         !is_steady.empty() && is_one_of<Conv>(node.op) && is_steady[node.inputs[1]];
-    const auto [entry, is_new] = known.try_emplace(problem.text(), static_cast<int>(known.size()));
-    if (is_new) distinct.push_back({std::move(problem), node.origin.layer});
+    const auto [entry, is_new] = known.try_emplace(chooser.key_of(problem, node.origin.layer),
+                                                   static_cast<int>(known.size()));
+    if (is_new) distinct.push_back({std::move(problem), node.origin.layer, entry->first});
     number = entry->second;
   }
 }

@@ -3,23 +3,28 @@
 
 #include "graph/ir_dump.h"
 #include "graph/memory/plan.h"
-#include "ops/kernels/kernel.h"
+#include "ops/kernels/chooser.h"
 
 namespace tandem {
 
 struct KernelTask {
   Problem problem;
   std::string layer;
+  // The chooser's.
+  std::string key;
   Candidate choice;
   PreparedKernel prepared;
 
   void choose(Candidate candidate);
 };
 
+// Those that fast-run would time, one for each node.
+std::vector<LayerProblem> tuned_problems(const Graph& graph);
+
 struct KernelTasks {
   // `is_steady` has an entry for each value, or none.
   KernelTasks(const Graph& graph, const std::function<bool(const Node&)>& wants,
-              const std::vector<bool>& is_steady);
+              const std::vector<bool>& is_steady, const KernelChooser& chooser);
 
   // Makes the generated kernels, or all the others.
   void make(bool generated);

@@ -4,7 +4,6 @@ find_library(TANDEM_WEBP_DEMUX_LIBRARY webpdemux REQUIRED)
 find_package(TIFF 4.5 MODULE REQUIRED)
 find_package(nlohmann_json 3.11 CONFIG REQUIRED)
 
-find_path(TANDEM_BOOST_DIR boost/math/distributions/students_t.hpp REQUIRED)
 find_package(ONNX 1.18 CONFIG REQUIRED)
 tandem_add_schema(model_file)
 tandem_add_part(tandem_integration EXCLUDE cli
@@ -14,7 +13,7 @@ tandem_add_part(tandem_integration EXCLUDE cli
 set_source_files_properties(data/decoding/pix.cpp data/decoding/readers.cpp data/decoding/tiff.cpp
   PROPERTIES COMPILE_OPTIONS -idirafter${TANDEM_LEPTONICA_DIR})
 tandem_embed(harness/sweep_page.js)
-set_source_files_properties(harness/statistics.cpp PROPERTIES
+set_source_files_properties(shell_words.cpp PROPERTIES
   COMPILE_OPTIONS "-O0;-idirafter${TANDEM_BOOST_DIR}")
 set_source_files_properties(version.cpp PROPERTIES
   COMPILE_DEFINITIONS TANDEM_VERSION="${PROJECT_VERSION}")
@@ -31,6 +30,6 @@ target_link_libraries(tandem_cli PRIVATE tandem tandem_private CLI11::CLI11 indi
                                          nlohmann_json::nlohmann_json)
 # These run once, and optimising their vendor headers would only slow the build.
 set_source_files_properties(${cli_sources} harness/sweep_folder.cpp harness/sweep_views.cpp
-  harness/compile_log.cpp training/checkpoint.cpp training/class_names.cpp
+  harness/compile_log.cpp turn_messages.cpp training/checkpoint.cpp training/class_names.cpp
   training/report.cpp PROPERTIES COMPILE_OPTIONS -O0)
 install(TARGETS tandem_cli)

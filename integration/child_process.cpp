@@ -47,7 +47,8 @@ std::string ChildEnd::describe() const {
                      : fmt::format("exit code {}", exit_code);
 }
 
-ChildProcess::ChildProcess(std::vector<std::string> command, const ChildOptions& options) {
+ChildProcess::ChildProcess(std::vector<std::string> command, const ChildOptions& options)
+    : leads_group_(options.leads_group) {
   const std::string program = command.at(0);
   if (program == kThisProgram) command[0] = "tandem";
   std::vector<std::string> variables = environment_with(options.variables);
@@ -60,6 +61,8 @@ ChildProcess::ChildProcess(std::vector<std::string> command, const ChildOptions&
   const pid_t parent = getpid();
   id_ = fork();
   if (id_ < 0) fail<Error>("cannot start a process: {}", std::strerror(errno));
+  // Both processes do it, since either may run first.
+  if (leads_group_) setpgid(id_, id_);
   if (id_ > 0) return;
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   sched_setaffinity(0, sizeof cpus, &cpus);
@@ -92,8 +95,20 @@ ChildEnd ChildProcess::wait() {
 }
 
 void ChildProcess::kill() {
-  if (!end_) ::kill(id_, SIGKILL);
+  send(SIGKILL);
   reap(0);
+}
+
+void ChildProcess::pause() const {
+  send(SIGSTOP);
+  siginfo_t change{};
+  if (!end_) waitid(P_PID, id_, &change, WSTOPPED | WEXITED | WNOWAIT);
+}
+
+void ChildProcess::resume() const { send(SIGCONT); }
+
+void ChildProcess::send(int signal) const {
+  if (!end_) ::kill(leads_group_ ? -id_ : id_, signal);
 }
 
 }  // namespace tandem

@@ -21,6 +21,8 @@ struct ChildOptions {
   std::vector<std::string> variables;
   // A descriptor that it inherits, or -1.
   int inherited = -1;
+  // Pausing and killing then reach its own children too.
+  bool leads_group = false;
 };
 
 struct ChildEnd {
@@ -46,11 +48,17 @@ class ChildProcess {
   // Throws Interrupted, once the child has ended, if there has been an interrupt.
   ChildEnd wait();
   void kill();
+  // It has stopped, with threads that would spin, by the time this returns.
+  void pause() const;
+  void resume() const;
 
  private:
   void reap(int flags);
 
+  void send(int signal) const;
+
   pid_t id_;
+  bool leads_group_;
   bool was_interrupted_ = false;
   std::optional<ChildEnd> end_;
 };

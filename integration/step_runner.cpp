@@ -5,6 +5,7 @@
 #include <sstream>
 
 #include "graph/compiler.h"
+#include "graph/kernel_tasks.h"
 #include "graph/memory/room.h"
 #include "graph/pipeline.h"
 #include "graph/tracer.h"
@@ -87,6 +88,7 @@ struct StepRunner::State {
   void prepare_eager(TypeSpan types, Device device) {
     const Graph graph = traced(types, device);
     if (IrDump dump(options.dump_ir); dump.is_on()) dump.write("trace.txt", to_text(graph));
+    chooser.check_pins(tuned_problems(graph));
     const Stopwatch planning;
     const MemoryPlan plan = estimate_eager_memory(graph);
     times.plan += planning.seconds();
@@ -205,7 +207,8 @@ const std::vector<TuningRecord>& StepRunner::tuning() const { return state_->cho
 
 AlgorithmChoices StepRunner::choices() const {
   AlgorithmChoices all = state_->chooser.choices();
-  all.insert(state_->chooser.policy().pinned.begin(), state_->chooser.policy().pinned.end());
+  all.insert(state_->chooser.policy().remembered.begin(),
+             state_->chooser.policy().remembered.end());
   return all;
 }
 

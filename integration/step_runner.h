@@ -70,7 +70,7 @@ class StepRunner {
   std::map<std::string, int64_t> kernel_families() const;
   // What fast-run measured or found in its cache.
   const std::vector<TuningRecord>& tuning() const;
-  // What fast-run chose, pinned choices included. Store it to pin them later.
+  // What fast-run chose, remembered choices included. Store it to repeat them later.
   AlgorithmChoices choices() const;
   // What the quantisers have learnt and drawn so far, as text. Empty if there are none.
   std::string quantizer_state() const;

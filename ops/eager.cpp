@@ -20,7 +20,8 @@ std::vector<ValueTag> output_tags(const ValueTag& tag, size_t count) {
 }  // namespace
 
 const PreparedKernel& EagerExecutor::prepare(const Problem& problem, const std::string& layer) {
-  std::string key = fmt::format("{} {} {}", problem.device.name(), problem.threads, problem.text());
+  std::string key = fmt::format("{} {} {}", problem.device.name(), problem.threads,
+                                chooser_.key_of(problem, layer));
   if (const auto known = kernels_.find(key); known != kernels_.end()) return known->second;
   if (kernels_.size() >= kMostKernels) kernels_.clear();
 

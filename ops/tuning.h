@@ -45,6 +45,14 @@ struct TuningRecord {
 // The algorithm for each problem.
 using AlgorithmChoices = std::map<std::string, std::string>;
 
+// From `--algorithm PATTERN=NAME`.
+struct AlgorithmPin {
+  // Shell-style, over a layer's name, which may have the op after a colon.
+  std::string layers;
+  // A candidate's name, or the part of it before a colon.
+  std::string algorithm;
+};
+
 struct KernelPolicy {
   bool fast_run = false;
   bool deterministic = false;
@@ -61,7 +69,11 @@ struct KernelPolicy {
   bool tunes_when_dry = false;
   // With fast-run, these are used without timing wherever they exist and are allowed, so that a
   // resumed run repeats its bits whatever the cache holds.
-  AlgorithmChoices pinned;
+  AlgorithmChoices remembered;
+  // These come before any other choice. Of those that a convolution has on offer, the last wins.
+  std::vector<AlgorithmPin> pins;
+  // Whether a pin that the first step has no use for is an error.
+  bool requires_pins = true;
   // Called as problems are tuned, with the number done and the total. Eager mode meets its
   // problems one by one, and does not call it.
   std::function<void(int, int)> on_progress;

@@ -13,11 +13,17 @@
 
 namespace tandem::profiler {
 
+// In MegEngine's spelling, such as "Float32".
+std::string_view dtype_name(DType dtype);
+
 struct Operand {
+  double elements() const;
+  // Zero if its type is unknown.
+  double bytes() const;
+
   // The same for a kernel's output and the inputs that read it.
   int64_t id = 0;
   std::string name;
-  // In MegEngine's spelling, such as "Float32".
   std::string dtype;
   Shape shape;
   Shape strides;
@@ -37,13 +43,25 @@ struct Span {
   double lead = 0;
 };
 
+// Means over some steps in a row. A run has up to ten such stretches, which show its noise.
+struct Stretch {
+  double seconds = 0;
+  double idle = 0;
+};
+
 // The types that the analysis treats apart.
+inline constexpr std::string_view kConvolutionType = "ConvolutionForward";
+inline constexpr std::string_view kProductType = "MatrixMul";
+inline constexpr std::string_view kGeneratedType = "JITExecutor";
 inline constexpr std::string_view kCopyType = "Copy";
 inline constexpr std::string_view kCommunicationType = "CollectiveComm";
 inline constexpr std::string_view kQuantizeType = "Quantize";
 inline constexpr std::string_view kSwapType = "Swap";
 // Ends the `op` of a kernel that reads quantised values.
 inline constexpr std::string_view kUnpackingMark = " +unpack";
+
+// Starts the algorithm of a convolution that can take in loops.
+inline constexpr std::string_view kFusedMark = "fused:";
 
 // Its times are medians over the steps.
 struct KernelRecord {
@@ -74,9 +92,14 @@ struct KernelRecord {
   double idle = 0;
   // The part of the device's time that converts operands to and from the kernel's own layouts.
   double layout_copy = 0;
+  // The part of it that a fused convolution spends in the loops that it took in.
+  double loops = 0;
+  // Empty unless the profile has stretches.
+  std::vector<Stretch> stretches;
 
   double seconds() const { return device ? device->seconds : 0; }
   bool is_convolution() const { return type.starts_with("Conv"); }
+  bool is_fused_convolution() const { return algorithm.starts_with(kFusedMark); }
 };
 
 // What ran, and where.
@@ -122,6 +145,8 @@ struct Profile {
   // Medians: before the first kernel could start, and after the last one.
   double input_seconds = 0;
   double tail_seconds = 0;
+  // Those two for each stretch: the wait for data as `seconds`, and the tail as `idle`.
+  std::vector<Stretch> stretches;
   // The part of the communication's kernels that waits for a slower rank.
   double slow_rank_seconds = 0;
   std::vector<TensorLife> tensors;
@@ -137,6 +162,11 @@ struct Profile {
   // Such as "resnet50 training, batch 8, 224x224, jit mode, fp32, 2 threads".
   std::string title() const;
 };
+
+// Of throughput.
+inline std::string_view rate_unit(bool counts_images) {
+  return counts_images ? "img/s" : "samples/s";
+}
 
 // Zero if there are no values.
 double median(std::vector<double> values);

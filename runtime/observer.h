@@ -86,6 +86,8 @@ class Observer {
   virtual void launched(const Launch& launch) = 0;
   // The running kernel spent this long converting an operand to or from a layout of its own.
   virtual void copied_layout(double /*seconds*/) {}
+  // Likewise, a part that a fused convolution has spent in the loops that it took in.
+  virtual void ran_fused_loops(double /*seconds*/) {}
 
   // These two are called under the allocator's lock.
   virtual void allocated(const CachingAllocator& /*allocator*/, const void* /*data*/) {}

@@ -1,5 +1,7 @@
 #include "integration/cli/analysis_flags.h"
 
+#include "integration/shell_words.h"
+
 namespace tandem {
 namespace {
 
@@ -53,7 +55,8 @@ void add_shared_flags(const FlagGroup& flags, AnalysisOptions& options) {
 
 void add_profile_flags(const FlagGroup& flags, AnalysisOptions& options) {
   flags.path("FILE", "A profile, of Tandem's or of MegEngine's", &options.first);
-  flags.integer("-t,--top", "Rows in a table, or 0 for all (3; 10 with --roofline or --memory)",
+  flags.integer("-t,--top",
+                "Rows in a table, or 0 for all (3; 10 with --roofline, --memory or --fusion)",
                 &options.top, 0);
   add_filter_flags(flags, options.query);
   add_order_flags(flags, options.query);
@@ -69,6 +72,8 @@ void add_profile_flags(const FlagGroup& flags, AnalysisOptions& options) {
                 &options.shows_roofline);
   flags.boolean("--memory", "Name the tensors at the peak, and account for the process's memory",
                 &options.shows_memory);
+  flags.boolean("--fusion", "List where fusion stopped, why, and the bytes that it costs",
+                &options.shows_fusion);
   flags.text(
       "--project", "N,...", "Project the step to these numbers of ranks",
       [&](const std::string& list) { options.projected_ranks = parse_counts(list, kMaxCount); });
@@ -83,9 +88,36 @@ void add_diff_flags(const FlagGroup& flags, AnalysisOptions& options) {
   flags.text("--fail-over", "PERCENT",
              "For reports: exit 1 if B is slower by more, or 4 if noise hides it",
              [&](const std::string& share) { options.fail_over = parse_percentage(share); });
+  flags.text("--drift", "PERCENT",
+             "How far two runs of one step may lie apart on this machine (20%)",
+             [&](const std::string& share) { options.drift = parse_percentage(share); });
   flags.path("A", "A profile or a report", &options.first);
   flags.path("B", "Another", &options.second);
   flags.integer("-t,--top", "Layers in the table, or 0 for all (10)", &options.top, 0);
+  add_shared_flags(flags, options);
+}
+
+void add_compare_flags(const FlagGroup& flags, MatchOptions& match, AnalysisOptions& options) {
+  for (const auto& [name, side] :
+       {std::pair{"first", &match.sides.front()}, {"second", &match.sides.back()}}) {
+    flags.text(fmt::format("--{}", name), "FLAGS",
+               fmt::format("The {} side's own flags, as one argument", name),
+               [side](const std::string& line) { side->flags = split_words(line); });
+    flags.text(fmt::format("--{}-program", name), "PATH",
+               "Another build of Tandem for it (this one)",
+               [side](const std::string& path) { side->program = path; });
+  }
+  flags.text("--seconds", "TIME", "For the timed steps of both sides (60)",
+             [&](const std::string& time) {
+               match.seconds = parse_seconds(time);
+               if (match.seconds == 0) fail("it must be above zero");
+             });
+  flags.integer("--repeats", "Processes for each side (5 to 16, by how quickly they start)",
+                &match.rounds, 1, 1000);
+  flags.text("--fail-over", "PERCENT",
+             "Exit 1 if the second is slower by more, or 4 if noise hides it",
+             [&](const std::string& share) { options.fail_over = parse_percentage(share); });
+  flags.integer("-t,--top", "With --html: layers in the table, or 0 for all (10)", &options.top, 0);
   add_shared_flags(flags, options);
 }
 

@@ -1,9 +1,11 @@
 #pragma once
 
-// The flags of `tandem profile` and `tandem diff`.
+// The flags of `tandem profile`, `tandem diff` and `tandem compare`.
 
 #include "integration/cli/flag_group.h"
+#include "integration/harness/match.h"
 #include "profiler/analysis/selection.h"
+#include "profiler/analysis/statistics.h"
 
 namespace tandem {
 
@@ -21,15 +23,18 @@ struct AnalysisOptions {
   bool only_names = false;
   bool shows_roofline = false;
   bool shows_memory = false;
+  bool shows_fusion = false;
   std::filesystem::path html;
   std::vector<int64_t> projected_ranks;
   std::optional<double> bytes_per_second;
   std::optional<double> latency_seconds;
-  // As a fraction.
+  // These two are fractions.
   std::optional<double> fail_over;
+  double drift = profiler::kDriftBetweenRuns;
 };
 
 void add_profile_flags(const FlagGroup& flags, AnalysisOptions& options);
 void add_diff_flags(const FlagGroup& flags, AnalysisOptions& options);
+void add_compare_flags(const FlagGroup& flags, MatchOptions& match, AnalysisOptions& options);
 
 }  // namespace tandem

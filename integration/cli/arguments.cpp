@@ -57,6 +57,7 @@ void add_flags(CLI::App& app, Command command, Arguments& arguments, ModeFlags& 
   if (command == Command::kFit) return add_fit_flags(own, arguments.capacity, &arguments.output);
   if (command == Command::kCompileSweep) return add_flags_of_compile_sweep(app, arguments, mode);
   if (command == Command::kMaxBatch) add_max_batch_flags(own, arguments.capacity);
+  if (command == Command::kCompare) add_compare_flags(own, arguments.match, arguments.analysis);
   if (command == Command::kMassif)
     own.path("-o,--output", "For ms_print (massif.out.PID)", &arguments.output);
   const auto set_modes = [&](const std::string& list) { arguments.modes = parse_modes(list); };
@@ -104,15 +105,17 @@ void add_flags(CLI::App& app, Command command, Arguments& arguments, ModeFlags& 
   add_memory_flags({app, "MEMORY", record}, options);
   add_learning_flags({app, "LEARNING", record}, options);
   // The others look at one step. They accept these, so that a training line can be reused.
-  const bool runs_steps = command == Command::kTrain || command == Command::kSweep ||
-                          command == Command::kMassif || command == Command::kMaxBatch ||
-                          command == Command::kRun;
+  const bool runs_steps = command == Command::kTrain || command == Command::kCompare ||
+                          command == Command::kSweep || command == Command::kMassif ||
+                          command == Command::kMaxBatch || command == Command::kRun;
   add_length_flags({app, runs_steps ? "LENGTH" : "", &arguments.length_flags}, options);
   if (command == Command::kRun)
     own.path("--dump-prof", "Write a profile of the timed steps", &options.profile);
   if (command != Command::kTrain) return;
   add_joining_flags({app, "DEVICE"}, mode.ranks);
   add_file_flags({app, "FILES"}, options);
+  FlagGroup(app, "").integer("--take-turns", "The socket that gives the run its turns",
+                             &options.turns_descriptor, 0);
 }
 
 // A command that only times weights which it does not learn takes any, and gives no accuracy for
@@ -134,8 +137,10 @@ struct CommandInfo {
   const char* name;
   const char* help;
 };
-constexpr std::array<CommandInfo, 14> kCommands{{
+constexpr std::array<CommandInfo, 15> kCommands{{
     {Command::kTrain, "train", "Train a model or time it; the command when only flags are given"},
+    {Command::kCompare, "compare",
+     "Say which of two modes or builds is faster, by how much, and why"},
     {Command::kSweep, "sweep", "Compare modes, memory methods, batch sizes and numbers of ranks"},
     {Command::kProfile, "profile", "Show where a step's time and memory go"},
     {Command::kDiff, "diff",
@@ -218,6 +223,8 @@ std::optional<Arguments> parse_arguments(std::vector<std::string> command_line) 
       fail("--train contradicts --only-inference: leave one out");
     arguments.options.only_inference = !mode.trains;
   }
+  // Each side checks its own flags, which another build may read differently.
+  if (arguments.command == Command::kCompare) return arguments;
   if (runs_model(arguments.command)) take_defaults_from_model(mode, arguments.options);
   if (arguments.command == Command::kCompile && !mode.names_level()) mode.fuses = true;
   arguments.options.compile = resolve_mode(mode, arguments.options.compile);

@@ -15,6 +15,7 @@ namespace tandem {
 
 enum class Command : uint8_t {
   kTrain,
+  kCompare,
   kSweep,
   kTune,
   kVerify,
@@ -42,6 +43,7 @@ struct Arguments {
   bool runs_as_written = false;
   std::filesystem::path output;
   AnalysisOptions analysis;
+  MatchOptions match;
   SweepOptions sweep;
   CompileSweepOptions compile_sweep;
   CapacityOptions capacity;

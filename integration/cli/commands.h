@@ -9,6 +9,7 @@ namespace tandem {
 ExitCode run_train(const Arguments& arguments);
 // Runs `train` once for each rank, in processes of their own.
 ExitCode launch_ranks(const Arguments& arguments);
+ExitCode run_compare(const Arguments& arguments);
 ExitCode run_sweep(const Arguments& arguments);
 ExitCode run_tune(const Arguments& arguments);
 ExitCode run_verify(const Arguments& arguments);

@@ -86,6 +86,8 @@ void print_memory(const PreparedStep& step) {
 
 ExitCode run_compile(const Arguments& arguments) {
   if (arguments.options.compile.eager) fail("eager mode compiles no graph: choose another mode");
+  if (!arguments.output.empty() && !arguments.options.pins.empty())
+    fail("a .tdm file does not keep --algorithm: give that flag when you run the file");
   const PreparedStep step = compile_step(arguments.options);
   if (!arguments.output.empty()) {
     imported::write_tdm(arguments.output, *imported::open_with_weights(arguments.options).network,

@@ -8,6 +8,7 @@
 #include <string>
 
 #include "graph/saving/estimate.h"
+#include "profiler/analysis/statistics.h"
 #include "runtime/types.h"
 
 namespace tandem {
@@ -21,6 +22,20 @@ inline std::string figure(double value) {
 }
 
 inline std::string milliseconds(double seconds) { return figure(1000 * seconds); }
+
+inline std::string interval(const profiler::Estimate& estimate, double scale = 1) {
+  return std::isnan(estimate.low)
+             ? "-"
+             : fmt::format("{} to {}", figure(scale * estimate.low), figure(scale * estimate.high));
+}
+
+// Such as "B runs at 1.520x A's speed (95% interval 1.480 to 1.560)".
+inline std::string describe_speed_up(const profiler::Estimate& speed_up) {
+  return fmt::format("B runs at {:.3f}x A's speed ({})", speed_up.value,
+                     std::isnan(speed_up.low) ? "too few steps for an interval"
+                                              : fmt::format("95% interval {:.3f} to {:.3f}",
+                                                            speed_up.low, speed_up.high));
+}
 
 inline std::string percent(double share) {
   return std::isfinite(share) ? fmt::format("{:.1f}%", 100 * share) : "-";

@@ -65,7 +65,7 @@ std::string format_predictions(const CostModel& model, bool is_size_given) {
   Table table({{"network", kLeft},
                {"method", kLeft},
                {"largest batch"},
-               {"img/s"},
+               {std::string(model.unit())},
                {"over exact"},
                {"pays", kLeft},
                {"", kLeft}});

@@ -11,6 +11,8 @@ namespace {
 
 ExitCode run(const Arguments& arguments) {
   switch (arguments.command) {
+    case Command::kCompare:
+      return run_compare(arguments);
     case Command::kSweep:
       return run_sweep(arguments);
     case Command::kTune:

@@ -9,9 +9,10 @@
 #include "integration/cli/json_output.h"
 #include "integration/cli/progress_display.h"
 #include "integration/harness/batch_search.h"
-#include "integration/harness/cell_runner.h"
+#include "integration/harness/run_process.h"
 #include "integration/training/learner.h"
 #include "integration/training/memory_flags.h"
+#include "profiler/profile.h"
 #include "runtime/scratch_folder.h"
 #include "runtime/stopwatch.h"
 #include "runtime/text.h"
@@ -114,8 +115,7 @@ class BatchFinder {
   }
 
   bool fits_in_a_run(int64_t batch) {
-    std::vector<std::string> words{kThisProgram, "train", "--json"};
-    words.insert(words.end(), arguments_.workload_flags.begin(), arguments_.workload_flags.end());
+    std::vector<std::string> words = arguments_.workload_flags;
     words.emplace_back("--no-metrics");
     words.insert(words.end(), {fmt::format("--batch-size={}", batch), "--scale-batch-size=no"});
     const std::vector<std::string> briefly{"--warm-up-iter=1", "--run-iter=1"};
@@ -124,8 +124,9 @@ class BatchFinder {
     words.insert(words.end(), length.begin(), length.end());
 
     fmt::print(stderr, "batch {}: running\n", batch);
-    Measurement run = run_training(std::move(words),
-                                   {.report = scratch_ / "report.json", .log = scratch_ / "log"});
+    const RunOrder order{
+        .flags = std::move(words), .report = scratch_ / "report.json", .log = scratch_ / "log"};
+    Measurement run = RunProcess(order, {}, false).finish().measurement;
     if (run.is_ok() && run.peak_bytes > own_.memory_size.value_or(run.peak_bytes)) {
       run = {"oom", fmt::format("its tensors took {}", format_bytes(run.peak_bytes))};
     }
@@ -180,9 +181,9 @@ class BatchFinder {
                  planned_bytes_.size(), plan_seconds_);
     }
     if (!best_) return fmt::print("Measured       nothing: no run has confirmed it\n");
-    fmt::print("Measured       {} img/s; tensors {} at their peak, process {}\n",
-               figure(speed_of(*best_)), format_bytes(best_->peak_bytes),
-               format_bytes(best_->peak_resident_bytes));
+    fmt::print("Measured       {} {}; tensors {} at their peak, process {}\n",
+               figure(speed_of(*best_)), profiler::rate_unit(best_->has_images),
+               format_bytes(best_->peak_bytes), format_bytes(best_->peak_resident_bytes));
   }
 
   const Arguments& arguments_;

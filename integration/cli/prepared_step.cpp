@@ -53,7 +53,8 @@ PreparedStep prepare_learner(const TrainOptions& options, bool is_dry_run, bool 
   if (tunes) display.show_tuning(runner.policy());
   runner.policy().is_dry_run = is_dry_run;
   runner.policy().tunes_when_dry = tunes;
-  if (options.compile.fast_run) runner.policy().pinned = workload.file.choices_for(options.device);
+  if (options.compile.fast_run)
+    runner.policy().remembered = workload.file.choices_for(options.device);
   const int64_t rows = Feed(options, workload, task).rows(0);
   learner.prepare(task, rows);
   step.title =

@@ -77,7 +77,8 @@ std::vector<Projection> projections_for(const Profile& profile, const AnalysisOp
 void print_tables(const Profile& profile, const Query& query, const AnalysisOptions& options) {
   std::vector<std::string> tables;
   const std::vector<Projection> projections = projections_for(profile, options);
-  const bool shows_others = options.shows_roofline || options.shows_memory || !projections.empty();
+  const bool shows_others = options.shows_roofline || options.shows_memory ||
+                            options.shows_fusion || !projections.empty();
   const auto format = options.only_names ? format_names : format_kernels;
   if (options.only ? options.only == ProfileSection::kDevice : !shows_others)
     tables.push_back(format(profile, query, Clock::kDevice));
@@ -86,6 +87,7 @@ void print_tables(const Profile& profile, const Query& query, const AnalysisOpti
   if (options.shows_roofline)
     tables.push_back(format_roofline(profile, query, limits_for(profile)));
   if (options.shows_memory) tables.push_back(format_memory(profile, query.top));
+  if (options.shows_fusion) tables.push_back(format_fusion(profile, query));
   if (!projections.empty()) tables.push_back(format_projections(projections, network_of(options)));
   if (options.only.value_or(ProfileSection::kSummary) == ProfileSection::kSummary) {
     print_summary(profile, options);
@@ -103,13 +105,16 @@ ExitCode run_profile(const Arguments& arguments) {
   Profile profile = read_profile(options.first);
   if (options.shows_memory && profile.tensors.empty())
     fail("{} has no record of memory", options.first.string());
+  if (options.shows_fusion && !profile.run)
+    fail("--fusion needs one of Tandem's profiles, and {} is MegEngine's", options.first.string());
   if (options.shows_roofline || !options.html.empty()) profile.limits = limits_for(profile);
   Query query = options.query;
-  query.top = options.top.value_or(options.shows_roofline || options.shows_memory ? 10 : 3);
+  query.top = options.top.value_or(
+      options.shows_roofline || options.shows_memory || options.shows_fusion ? 10 : 3);
   if (arguments.json) {
-    fmt::print("{}\n",
-               profile_json(profile, query, options.shows_roofline ? profile.limits : std::nullopt,
-                            projections_for(profile, options)));
+    fmt::print("{}\n", profile_json(profile, query,
+                                    {options.shows_roofline ? profile.limits : std::nullopt,
+                                     projections_for(profile, options), options.shows_fusion}));
   } else {
     print_tables(profile, query, options);
   }

@@ -2,6 +2,7 @@
 
 #include "integration/cli/figures.h"
 #include "integration/cli/table.h"
+#include "profiler/analysis/fusion_stops.h"
 #include "profiler/analysis/memory_account.h"
 #include "profiler/analysis/roofline.h"
 #include "profiler/views/json_views.h"
@@ -135,6 +136,38 @@ std::string format_peak(const Profile& profile, size_t top) {
                      format_bytes(peak.bytes), peak.kernel + 1, profile.kernels.size(),
                      one_line(kernel.name), one_line(kernel.sources[0].phase),
                      describe_tensors(peak.tensors, top == 0 ? peak.tensors.size() : top));
+}
+
+std::string format_fusion(const Profile& profile, const Query& query) {
+  const FusionStops stops = find_fusion_stops(profile, query);
+  const double bandwidth = profile.limits ? profile.limits->bytes_per_second : 0;
+  const auto size = [](double bytes) { return figure(bytes / (1 << 20)); };
+  Table reasons({{"MiB"}, {"ms"}, {"places"}, {"why fusion stopped", kLeft}, {"", kLeft}});
+  for (const auto& [reason, places, bytes] : stops.reasons) {
+    reasons.add_row({size(bytes), milliseconds(bytes / bandwidth), std::to_string(places),
+                     reason.name, std::string(reason.explanation)});
+  }
+  Table places({{"MiB"},
+                {"ms"},
+                {"shape", kLeft},
+                {"written by", kLeft},
+                {"read by", kLeft},
+                {"why", kLeft}});
+  const auto name = [](const KernelRecord& kernel) {
+    return fmt::format("{} [{}]", kernel.name, kernel.type);
+  };
+  for (const FusionStop& stop : stops.places) {
+    places.add_row({size(stop.bytes), milliseconds(stop.bytes / bandwidth),
+                    fmt::to_string(fmt::join(stop.tensor->shape, "x")), name(*stop.writer),
+                    name(*stop.reader), stop.reason.name});
+  }
+  return fmt::format(
+      "Tensors that pass from one kernel to another are {} of the {} that a step reads and "
+      "writes.\n"
+      "ms is their time at the memory's bandwidth; a tensor that stays in cache costs "
+      "less.\n\n{}\n{}",
+      format_bytes(std::llround(stops.bytes)), format_bytes(std::llround(stops.step_bytes)),
+      reasons.format(), places.format());
 }
 
 std::string format_memory(const Profile& profile, size_t top) {

@@ -16,6 +16,7 @@ std::string format_names(const profiler::Profile& profile, const profiler::Query
                          profiler::Clock clock);
 std::string format_roofline(const profiler::Profile& profile, const profiler::Query& query,
                             const MachineLimits& limits);
+std::string format_fusion(const profiler::Profile& profile, const profiler::Query& query);
 std::string format_projections(const std::vector<profiler::Projection>& projections,
                                const profiler::Network& network);
 // `top` is the number of tensors to name, or 0 for all.

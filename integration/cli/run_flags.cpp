@@ -55,6 +55,14 @@ void add_device_flags(const FlagGroup& flags, ModeFlags& mode, TrainOptions& opt
              [&](const std::string& name) { options.dtype = parse_precision(name); });
   flags.text("--workspace-limit", "SIZE", "Most scratch memory for one kernel (what fits)",
              [&](const std::string& size) { options.compile.workspace_limit = parse_size(size); });
+  flags.ordered("--algorithm", "PATTERN=NAME",
+                "Pin the convolutions of the layers that match, as in 'layer1.*=winograd'",
+                [&](const std::string& text) {
+                  const size_t mark = text.rfind('=');
+                  if (mark == std::string::npos || mark == 0 || mark + 1 == text.size())
+                    fail("expected layers and an algorithm, such as conv1=direct, not {:?}", text);
+                  options.pins.push_back({text.substr(0, mark), text.substr(mark + 1)});
+                });
   flags.boolean("--deterministic", "Use only kernels that repeat their bits (no)",
                 &options.compile.deterministic);
   flags.boolean("--scale-batch-size", "Divide the batch among the ranks (no)",
@@ -103,6 +111,12 @@ void add_sweep_flags(const FlagGroup& flags, SweepOptions& sweep) {
                }
              });
   flags.integer("--repeats", "Timed runs of each cell (3)", &sweep.repeats, 1, 1000);
+  flags.text("--duration", "TIME",
+             "Fit the whole sweep in about this time (one epoch for each run)",
+             [&](const std::string& time) {
+               sweep.duration_seconds = parse_seconds(time);
+               if (sweep.duration_seconds == 0) fail("it must be above zero");
+             });
   flags.integer("-w,--warmup", "Epochs of each run to leave out (0)", &sweep.warm_up_epochs, 0);
   flags.text("--cell-timeout", "TIME", "For one run (1h)",
              [&](const std::string& time) { sweep.cell_timeout_seconds = parse_seconds(time); });

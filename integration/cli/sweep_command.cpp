@@ -3,6 +3,7 @@
 
 #include "integration/child_process.h"
 #include "integration/cli/commands.h"
+#include "integration/cli/diff_tables.h"
 #include "integration/cli/profile_tables.h"
 #include "integration/cli/progress_display.h"
 #include "integration/cli/sweep_tables.h"
@@ -28,7 +29,10 @@ Sweep plan_sweep(const Arguments& arguments) {
               .repeats = own.repeats.value_or(3),
               .warm_up_epochs = own.warm_up_epochs.value_or(0),
               .runs_debug_tools = own.runs_debug_tools,
-              .cells = make_cells(own)};
+              .cells = make_cells(own),
+              .duration_seconds = own.duration_seconds.value_or(0)};
+  if (own.duration_seconds && (options.timed_steps || options.epochs || options.max_epoch_steps))
+    fail("--duration sets the length of the runs: leave out --run-iter, -e and --benchmark-iters");
   if (sweep.warm_up_epochs >= options.epochs.value_or(1)) {
     fail("-w {} leaves none of {} epochs to time: give more with -e", sweep.warm_up_epochs,
          options.epochs.value_or(1));
@@ -36,7 +40,7 @@ Sweep plan_sweep(const Arguments& arguments) {
   if (options.only_inference && !options.data.empty() && options.starts_from_random_weights())
     sweep.flags.emplace_back("--no-metrics");
   TrainOptions first = options;
-  if (!options.timed_steps && !options.epochs) {
+  if (!options.timed_steps && !options.epochs && !own.duration_seconds) {
     sweep.length_flags.emplace_back("--epochs=1");
     first.epochs = 1;
   }
@@ -50,7 +54,8 @@ bool says_what_to_run(const Arguments& arguments) {
   const SweepOptions& own = arguments.sweep;
   return !arguments.workload_flags.empty() || !arguments.length_flags.empty() ||
          !own.modes.empty() || !own.batch_sizes.empty() || !own.rank_counts.empty() ||
-         !own.methods.empty() || own.repeats || own.warm_up_epochs || own.runs_suite;
+         !own.methods.empty() || own.repeats || own.warm_up_epochs || own.duration_seconds ||
+         own.runs_suite;
 }
 
 Sweep open_sweep(Sweep planned, const Arguments& arguments, const SweepFolder& folder) {
@@ -88,10 +93,21 @@ std::string reason_to_skip(const Sweep& sweep, const Cell& cell) {
              : "";
 }
 
-void write_profile_page(const Cell& cell, const SweepFolder& folder) try {
-  const profiler::Profile profile =
-      profiler::read_profile(folder.path() / SweepFolder::profile_of(cell, "json"));
+void write_pages(const Sweep& sweep, const Cell& cell, const SweepFolder& folder) try {
+  const auto profile_of = [&](const Cell& any) {
+    return profiler::read_profile(folder.path() / SweepFolder::profile_of(any, "json"));
+  };
+  const profiler::Profile profile = profile_of(cell);
   write_file(folder.path() / SweepFolder::profile_of(cell, "html"), format_profile_page(profile));
+  const Cell& baseline = sweep.baseline_of(cell);
+  if (&baseline == &cell || !baseline.runs.at(0).is_ok()) return;
+  const bool took_turns = cell.runs[0].round > 0 && cell.runs[0].round == baseline.runs[0].round;
+  const profiler::Profile first = profile_of(baseline);
+  write_file(folder.path() / SweepFolder::diff_of(cell),
+             format_diff_page(first, profile,
+                              diff_profiles(first, profile, 0,
+                                            took_turns ? profiler::kDriftBetweenProcesses
+                                                       : profiler::kDriftBetweenRuns)));
 } catch (const InputError& error) {
   warn(error.what());
 }
@@ -101,33 +117,54 @@ std::string time_left(double seconds) {
   return fmt::format("; about {:%H:%M:%S} left", std::chrono::seconds(std::llround(seconds)));
 }
 
+void warn_of_failure(const Cell& cell) {
+  warn(one_line(fmt::format("{}: {}: {}", describe_cells({&cell}), cell.runs.back().status,
+                            cell.runs.back().reason)));
+}
+
+// Returns the cells that can run.
+std::vector<Cell*> skip_misfits(const Sweep& sweep, std::vector<Cell*> cells) {
+  for (Cell* cell : cells) {
+    const std::string reason = reason_to_skip(sweep, *cell);
+    if (reason.empty()) continue;
+    cell->runs.push_back({"skipped", reason});
+    warn_of_failure(*cell);
+  }
+  std::erase_if(cells, std::mem_fn(&Cell::has_failed));
+  return cells;
+}
+
 void run_cells(Sweep& sweep, const SweepFolder& folder, double timeout_seconds) {
   ProgressDisplay display;
   const bool has_bar = isatty(STDERR_FILENO) != 0;
   const Stopwatch clock;
-  folder.save(sweep);
-  while (Cell* cell = sweep.next_cell()) {
-    const std::string title = fmt::format(
-        "{}: {}", describe_cell(*cell),
-        cell->runs.empty() ? "profile"
-                           : fmt::format("repeat {}/{}", cell->runs.size(), sweep.repeats));
-    const double end = clock.seconds() + sweep.seconds_left();
+  std::string title;
+  double end = 0;
+  const auto show = [&] {
+    if (has_bar)
+      display.show("sweep", std::isnan(end) ? 0 : std::min(clock.seconds() / end, 0.99), title);
+  };
+  CellRunner runner(sweep, folder, {sweep.warm_up_epochs, timeout_seconds, show});
+  for (folder.save(sweep); !sweep.next_round().empty(); folder.save(sweep)) {
+    const std::vector<Cell*> cells = skip_misfits(sweep, sweep.next_round());
+    if (cells.empty()) continue;
+    const size_t run = cells[0]->runs.size();
+    const std::string group = describe_cells({cells.begin(), cells.end()});
+    title = fmt::format("{}: {}", group,
+                        run == 0 ? "profile" : fmt::format("repeat {}/{}", run, sweep.repeats));
+    end = clock.seconds() + sweep.seconds_left();
     if (!has_bar) fmt::print(stderr, "{}{}\n", title, time_left(sweep.seconds_left()));
-    const auto show = [&] {
-      if (has_bar)
-        display.show("sweep", std::isnan(end) ? 0 : std::min(clock.seconds() / end, 0.99), title);
-    };
-    const std::string reason = reason_to_skip(sweep, *cell);
-    cell->runs.push_back(reason.empty() ? run_cell(sweep, *cell, folder, timeout_seconds, show)
-                                        : Measurement{"skipped", reason});
-    if (cell->has_failed()) {
-      display.wipe();
-      warn(one_line(fmt::format("{}: {}: {}", describe_cell(*cell), cell->runs.back().status,
-                                cell->runs.back().reason)));
-    } else if (cell->runs.size() == 1) {
-      write_profile_page(*cell, folder);
+    const std::string why_apart = runner.play_round(cells);
+    display.wipe();
+    if (run == 1 && !why_apart.empty())
+      warn(fmt::format("{} run one after another: {}", group, why_apart));
+    for (const Cell* cell : cells) {
+      if (cell->has_failed()) {
+        warn_of_failure(*cell);
+      } else if (run == 0) {
+        write_pages(sweep, *cell, folder);
+      }
     }
-    folder.save(sweep);
   }
 }
 
@@ -137,13 +174,14 @@ bool run_debug_tools(const Sweep& sweep, const SweepFolder& folder, std::FILE* s
   if (cell.has_failed()) return false;
   const profiler::Profile profile =
       profiler::read_profile(folder.path() / SweepFolder::profile_of(cell, "json"));
-  fmt::print(stream, "\nThe top ten types of {}\n{}", describe_cell(cell),
+  fmt::print(stream, "\nThe top ten types of {}\n{}", describe_cells({&cell}),
              format_kernels(profile, {.grouping = profiler::Grouping::kType, .top = 10},
                             profiler::Clock::kDevice));
   std::fflush(stream);
 
   fmt::print(stderr, "massif, which is hundreds of times slower than a plain run\n");
-  std::vector<std::string> words = command_for("massif", sweep, cell);
+  std::vector<std::string> words = flags_for(sweep, cell);
+  words.insert(words.begin(), {kThisProgram, "massif"});
   words.insert(words.end(),
                {"--device=cpu", "--output=" + (folder.path() / "massif.out").string()});
   const ChildEnd end =

@@ -6,6 +6,7 @@
 #include "integration/cli/table.h"
 #include "integration/harness/cell_results.h"
 #include "integration/harness/sweep_folder.h"
+#include "profiler/profile.h"
 #include "runtime/text.h"
 
 namespace tandem {
@@ -13,15 +14,10 @@ namespace {
 
 constexpr auto kLeft = Table::Align::kLeft;
 
-std::string interval(const Estimate& estimate) {
-  return std::isnan(estimate.low)
-             ? "-"
-             : fmt::format("{} to {}", figure(estimate.low), figure(estimate.high));
-}
-
 std::string note_on(const MetricResult& metric, const Measurement& last) {
   std::vector<std::string_view> notes;
   if (metric.speed_up) notes.push_back(metric.verdict());
+  if (metric.speed_up && last.round == 0) notes.emplace_back("ran apart");
   if (last.is_oversubscribed) notes.emplace_back("oversubscribed");
   return fmt::to_string(fmt::join(notes, "; "));
 }
@@ -35,7 +31,8 @@ std::string format_metric(const std::vector<CellResult>& results, size_t number)
                {"batch"},
                {"ranks"},
                {"ms/step"},
-               {"img/s"},
+               {std::string(profiler::rate_unit(std::ranges::all_of(
+                   results, [](const CellResult& result) { return result.last().has_images; })))},
                {"95% interval"},
                {"speed-up"},
                {"its interval"},
@@ -80,14 +77,18 @@ std::string format_metric(const std::vector<CellResult>& results, size_t number)
 
 }  // namespace
 
-std::string describe_cell(const Cell& cell) {
-  return fmt::format("{}, batch {}{}", cell.label, cell.batch_size,
+std::string describe_cells(const std::vector<const Cell*>& group) {
+  std::string labels;
+  for (const Cell* cell : group)
+    labels += (labels.empty() ? "" : cell == group.back() ? " and " : ", ") + cell->label;
+  const Cell& cell = *group.at(0);
+  return fmt::format("{}, batch {}{}", labels, cell.batch_size,
                      cell.ranks > 1 ? fmt::format(", {} ranks", cell.ranks) : "");
 }
 
 std::string format_sweep(const Sweep& sweep) {
   const std::vector<CellResult> results = summarize_sweep(sweep);
-  std::string text = one_line(fmt::format("{}, {} repeats that took turns. Speed-ups are over the "
+  std::string text = one_line(fmt::format("{}, {} repeats. Speed-ups are over the "
                                           "first mode at that batch and ranks.",
                                           sweep.model, sweep.repeats)) +
                      "\n";
@@ -97,7 +98,7 @@ std::string format_sweep(const Sweep& sweep) {
   for (const CellResult& result : results) {
     const Cell& cell = *result.cell;
     if (!cell.has_failed()) continue;
-    failures += one_line(fmt::format("{}: {}: {}", describe_cell(cell), result.last().status,
+    failures += one_line(fmt::format("{}: {}: {}", describe_cells({&cell}), result.last().status,
                                      result.last().reason)) +
                 "\n";
   }

@@ -8,6 +8,6 @@ namespace tandem {
 std::string format_sweep(const Sweep& sweep);
 
 // Such as "jit, batch 8, 2 ranks".
-std::string describe_cell(const Cell& cell);
+std::string describe_cells(const std::vector<const Cell*>& group);
 
 }  // namespace tandem

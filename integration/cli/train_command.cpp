@@ -22,21 +22,24 @@ void print_line(std::FILE* stream, const std::string& line) {
   std::fflush(stream);
 }
 
-std::string describe_epoch(const TrainOptions& options, const EpochTotals& epoch) {
+std::string describe_epoch(const TrainOptions& options, const EpochTotals& epoch,
+                           const Fields& inputs) {
+  const std::string_view unit = profiler::rate_unit(are_images(inputs));
   const auto& [training, validation] = epoch;
   std::string text;
   if (training.images > 0) {
-    text = fmt::format("training loss {:.4f}, {} img/s", training.loss(),
-                       figure(training.images_per_second()));
+    text = fmt::format("training loss {:.4f}, {} {}", training.loss(),
+                       figure(training.images_per_second()), unit);
   }
   if (validation.images == 0) return text;
   text += fmt::format("{} loss {:.4f}, ", text.empty() ? "inference" : "; validation",
                       validation.loss());
   if (options.accuracy) {
-    text += fmt::format("top-1 {:.2f}%, top-5 {:.2f}% of {} images, ", 100 * validation.top1(),
-                        100 * validation.top5(), validation.images);
+    text += fmt::format("top-1 {:.2f}%, top-5 {:.2f}% of {} {}, ", 100 * validation.top1(),
+                        100 * validation.top5(), validation.images,
+                        are_images(inputs) ? "images" : "samples");
   }
-  return text + figure(validation.images_per_second()) + " img/s";
+  return fmt::format("{}{} {}", text, figure(validation.images_per_second()), unit);
 }
 
 class Printer : public TrainListener {
@@ -46,9 +49,10 @@ class Printer : public TrainListener {
   void advanced(std::string_view activity, double done, std::string_view detail) override {
     if (options_.rank == 0) display_.show(activity, done, detail);
   }
-  void finished_epoch(int64_t epoch, const EpochTotals& totals) override {
+  void finished_epoch(int64_t epoch, const EpochTotals& totals, const Fields& inputs) override {
     if (options_.rank != 0) return;
-    print_line(stream_, fmt::format("Epoch {}: {}", epoch, describe_epoch(options_, totals)));
+    print_line(stream_,
+               fmt::format("Epoch {}: {}", epoch, describe_epoch(options_, totals, inputs)));
   }
 
  private:
@@ -98,14 +102,15 @@ void print_summary(std::FILE* stream, const TrainOptions& options, const RunResu
   if (options.ranks > 1) print("Ranks", describe_ranks(options, result));
   print("Start-up", describe_startup(result));
   if (const std::optional<StepTimes> times = summarize_steps(result.steps)) {
-    print(
-        "Speed",
-        fmt::format("{} img/s, from the median of {} steps ({} to {} ms); {} kernels a step",
-                    figure(times->images_per_second()), times->count, milliseconds(times->fastest),
-                    milliseconds(times->slowest), result.stats.kernels));
+    print("Speed",
+          fmt::format("{} {}, from the median of {} steps ({} to {} ms); {} kernels a step",
+                      figure(times->images_per_second()),
+                      profiler::rate_unit(are_images(result.inputs)), times->count,
+                      milliseconds(times->fastest), milliseconds(times->slowest),
+                      result.stats.kernels));
   }
   if (!options.counts_epochs() && result.outcome == Outcome::kFinished) {
-    print("Mean", describe_epoch(options, result.progress.epochs.back()));
+    print("Mean", describe_epoch(options, result.progress.epochs.back(), result.inputs));
   }
   if (!options.data.empty()) {
     print("Data",

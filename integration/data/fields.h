@@ -25,6 +25,8 @@ Field image_field(ImageSize size, int64_t channels = 3, DType dtype = DType::kF3
 // Empty unless the fields are one batch of images.
 std::optional<ImageSize> image_size_of(const Fields& fields);
 
+inline bool are_images(const Fields& fields) { return image_size_of(fields).has_value(); }
+
 int64_t bytes_in_row(const Fields& fields);
 // Such as "224x224" for images, and otherwise "ids i64[128], mask bool[128]".
 std::string describe_sample(const Fields& fields);

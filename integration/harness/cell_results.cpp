@@ -4,6 +4,7 @@
 #include <cmath>
 #include <map>
 
+#include "integration/harness/tournament.h"
 #include "profiler/profile.h"
 
 namespace tandem {
@@ -27,9 +28,27 @@ CellResult summarize_cell(const Cell& cell) {
     MetricResult& metric = result.metrics.at(i);
     metric.samples = column_of(cell, kMetrics.at(i).ips);
     std::erase(metric.samples, 0);
-    metric.ips = estimate_rate(metric.samples);
+    metric.ips = profiler::estimate_rate(metric.samples);
   }
   return result;
+}
+
+// Runs that did not take turns make one pair.
+Estimate speed_up_over(const CellResult& baseline, const CellResult& result, size_t number) {
+  const Metric& metric = kMetrics.at(number);
+  const size_t runs = result.cell->runs.size();
+  if (runs < 3)
+    return {result.metrics.at(number).ips.value / baseline.metrics.at(number).ips.value};
+  std::vector<profiler::Round> rounds;
+  for (size_t i = 1; i < runs; ++i) {
+    const Measurement& first = baseline.cell->runs.at(i);
+    const Measurement& second = result.cell->runs[i];
+    profiler::Round& pairs = rounds.emplace_back();
+    if (first.round > 0 && first.round == second.round)
+      pairs = pair_turns(first.*metric.turns, second.*metric.turns);
+    if (pairs.empty()) pairs.push_back({1 / (first.*metric.ips), 1 / (second.*metric.ips)});
+  }
+  return profiler::compare_rounds(rounds).speed_up;
 }
 
 double ips_for_each_worker(const CellResult& result, size_t metric) {
@@ -42,27 +61,23 @@ double ips_for_each_worker(const CellResult& result, size_t metric) {
 std::string_view MetricResult::verdict() const {
   if (!speed_up) return {};
   if (std::isnan(speed_up->low)) return "noise unknown";
-  if (!speed_up->excludes(1)) return "within noise";
-  return speed_up->value > 1 ? "faster" : "slower";
+  const profiler::Verdict verdict = profiler::verdict_on(*speed_up);
+  return verdict == profiler::Verdict::kUndecided ? "within noise" : format_as(verdict);
 }
 
 std::vector<CellResult> summarize_sweep(const Sweep& sweep) {
   // The plan alone decides these, so a cell's figures do not change as others finish.
-  std::map<std::pair<int64_t, int64_t>, const Cell*> first_mode;
   std::map<std::pair<std::string, int64_t>, const Cell*> fewest_ranks;
   for (const Cell& cell : sweep.cells) {
-    first_mode.try_emplace({cell.batch_size, cell.ranks}, &cell);
     const Cell*& fewest = fewest_ranks[{cell.label, cell.batch_size}];
     if (fewest == nullptr || cell.ranks < fewest->ranks) fewest = &cell;
   }
-  const auto comparisons =
-      static_cast<int>((sweep.cells.size() - first_mode.size()) * kMetrics.size());
 
   std::vector<CellResult> results;
   for (const Cell& cell : sweep.cells) {
     if (sweep.runs_left(cell) > 0) continue;
     CellResult& result = results.emplace_back(summarize_cell(cell));
-    const CellResult baseline = summarize_cell(*first_mode.at({cell.batch_size, cell.ranks}));
+    const CellResult baseline = summarize_cell(sweep.baseline_of(cell));
     const CellResult smallest = summarize_cell(*fewest_ranks.at({cell.label, cell.batch_size}));
     for (size_t i = 0; i < kMetrics.size(); ++i) {
       MetricResult& metric = result.metrics.at(i);
@@ -70,9 +85,7 @@ std::vector<CellResult> summarize_sweep(const Sweep& sweep) {
         return other.cell != &cell && sweep.runs_left(*other.cell) == 0 &&
                !metric.samples.empty() && !other.metrics.at(i).samples.empty();
       };
-      if (serves(baseline))
-        metric.speed_up =
-            estimate_ratio(baseline.metrics.at(i).samples, metric.samples, comparisons);
+      if (serves(baseline)) metric.speed_up = speed_up_over(baseline, result, i);
       if (serves(smallest))
         metric.efficiency = ips_for_each_worker(result, i) / ips_for_each_worker(smallest, i);
     }

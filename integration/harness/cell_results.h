@@ -3,19 +3,22 @@
 #include <array>
 #include <string_view>
 
-#include "integration/harness/statistics.h"
 #include "integration/harness/sweep.h"
+#include "profiler/analysis/comparison.h"
 
 namespace tandem {
+
+using profiler::Estimate;
 
 struct Metric {
   std::string_view key;
   std::string_view title;
   double Measurement::* ips;
+  std::vector<double> Measurement::* turns;
 };
 inline constexpr std::array<Metric, 2> kMetrics{
-    {{"train.total_ips", "Training", &Measurement::training_ips},
-     {"val.total_ips", "Inference", &Measurement::inference_ips}}};
+    {{"train.total_ips", "Training", &Measurement::training_ips, &Measurement::training_turns},
+     {"val.total_ips", "Inference", &Measurement::inference_ips, &Measurement::inference_turns}}};
 
 struct MetricResult {
   // For each repeat. Empty if the cell does not have this metric.
@@ -26,7 +29,8 @@ struct MetricResult {
   // Throughput for each GPU or thread, over that of the same mode and batch on the fewest ranks.
   std::optional<double> efficiency;
 
-  // "faster", "slower", "within noise", or with one repeat "noise unknown". Empty with no speed-up.
+  // "faster", "slower", "same", "within noise", or with one repeat "noise unknown". Empty with no
+  // speed-up.
   std::string_view verdict() const;
 };
 

@@ -1,32 +1,33 @@
 #pragma once
 
-#include <functional>
-#include <limits>
+#include <map>
 
 #include "integration/harness/sweep_folder.h"
+#include "integration/harness/tournament.h"
 
 namespace tandem {
 
-struct RunOptions {
-  // Where its stdout and stderr go.
-  std::filesystem::path report;
-  std::filesystem::path log;
-  int64_t warm_up_epochs = 0;
-  double timeout_seconds = std::numeric_limits<double>::infinity();
-  // Called about once a second.
-  std::function<void()> meanwhile = [] {};
+// Makes a sweep's runs, and leaves their logs and reports in the folder.
+class CellRunner {
+ public:
+  CellRunner(const Sweep& sweep, const SweepFolder& folder, RunRules rules)
+      : sweep_(sweep), folder_(folder), rules_(std::move(rules)) {}
+
+  // Adds a run to each of the cells. Returns why they did not take turns, or nothing. Throws
+  // Interrupted.
+  std::string play_round(const std::vector<Cell*>& cells);
+
+ private:
+  RunOrder order_for(const Cell& cell) const;
+
+  const Sweep& sweep_;
+  const SweepFolder& folder_;
+  RunRules rules_;
+  // By baseline.
+  std::map<const Cell*, Tournament> tournaments_;
 };
 
-// Runs the words of `tandem train --json` in a fresh process. Throws Interrupted.
-Measurement run_training(std::vector<std::string> words, const RunOptions& options);
-
-// Makes the cell's next run, in a fresh process, and leaves its log and report in the folder.
-// `meanwhile` is called about once a second. Throws Interrupted.
-Measurement run_cell(const Sweep& sweep, const Cell& cell, const SweepFolder& folder,
-                     double timeout_seconds, const std::function<void()>& meanwhile);
-
-// The words of `tandem COMMAND` for the cell, without the length of the run.
-std::vector<std::string> command_for(std::string_view command, const Sweep& sweep,
-                                     const Cell& cell);
+// Those of `tandem train` for the cell, without the length of the run.
+std::vector<std::string> flags_for(const Sweep& sweep, const Cell& cell);
 
 }  // namespace tandem

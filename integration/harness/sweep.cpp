@@ -50,17 +50,43 @@ const Cell* Sweep::smaller_misfit(const Cell& cell) const {
   return found == cells.end() ? nullptr : &*found;
 }
 
-Cell* Sweep::next_cell() {
-  for (size_t round = 0; round <= repeats; ++round) {
-    for (size_t i = 0; i < cells.size(); ++i) {
-      Cell& cell = cells[(i + round) % cells.size()];
-      if (cell.runs.size() == round && runs_left(cell) > 0) return &cell;
+std::vector<Cell*> Sweep::next_round() {
+  std::vector<Cell*> round;
+  for (size_t run = 0; run <= repeats && round.empty(); ++run) {
+    for (Cell& cell : cells) {
+      if (cell.runs.size() != run || runs_left(cell) == 0) continue;
+      if (round.empty() || cell.is_in_group_of(*round[0])) round.push_back(&cell);
     }
   }
-  return nullptr;
+  return round;
+}
+
+double Sweep::seconds_for(const std::vector<Cell*>& round) const {
+  double runs_to_come = 0;
+  for (const Cell& cell : cells) runs_to_come += static_cast<double>(runs_left(cell));
+  const double share = seconds_left() * static_cast<double>(round.size()) / runs_to_come;
+  // A first run also tunes and measures the machine, and says little of how long the next takes to
+  // start.
+  if (round[0]->runs.size() < 2) return share / 2;
+  double untimed = 0;
+  for (const Cell* cell : round)
+    untimed += cell->runs.back().seconds - cell->runs.back().timed_seconds;
+  return share - untimed;
+}
+
+const Cell& Sweep::baseline_of(const Cell& cell) const {
+  return *std::ranges::find_if(cells,
+                               [&](const Cell& other) { return other.is_in_group_of(cell); });
 }
 
 double Sweep::seconds_left() const {
+  if (duration_seconds > 0) {
+    double left = duration_seconds;
+    for (const Cell& cell : cells) {
+      for (const Measurement& run : cell.runs) left -= run.seconds;
+    }
+    return std::max(left, 0.0);
+  }
   double known = 0;
   double known_runs = 0;
   double unknown_runs = 0;
@@ -76,9 +102,12 @@ std::string Sweep::describe_plan() const {
   std::vector<std::string> names;
   names.reserve(cells.size());
   for (const Cell& cell : cells) names.push_back(cell.name());
-  return fmt::format("{} with {} --repeats={} -w={}{} {}", fmt::join(names, " "),
-                     fmt::join(length_flags, " "), repeats, warm_up_epochs,
-                     runs_debug_tools ? " --run-debug-tool" : "", fmt::join(flags, " "));
+  return fmt::format(
+      "{} with {} --repeats={} -w={}{} {}", fmt::join(names, " "),
+      duration_seconds > 0
+          ? fmt::format("--duration={:g} {}", duration_seconds, fmt::join(length_flags, " "))
+          : fmt::to_string(fmt::join(length_flags, " ")),
+      repeats, warm_up_epochs, runs_debug_tools ? " --run-debug-tool" : "", fmt::join(flags, " "));
 }
 
 std::vector<Cell> make_cells(const SweepOptions& options) {

@@ -6,6 +6,8 @@
 #include <string>
 #include <vector>
 
+#include "integration/harness/measurement.h"
+
 namespace tandem {
 
 struct SweepOptions {
@@ -16,36 +18,12 @@ struct SweepOptions {
   std::vector<int64_t> rank_counts;
   std::optional<int64_t> repeats;
   std::optional<int64_t> warm_up_epochs;
+  std::optional<double> duration_seconds;
   double cell_timeout_seconds = 3600;
   bool resumes = false;
   bool runs_suite = false;
   bool runs_debug_tools = false;
   bool runs_parallel = false;
-};
-
-struct Measurement {
-  // "ok", "oom", "failed", "timeout" or "skipped".
-  std::string status;
-  std::string reason;
-  int exit_code = 0;
-  // Of the whole process.
-  double seconds = 0;
-
-  // Zero for what the run did not do.
-  double training_ips = 0;
-  double inference_ips = 0;
-  int64_t images_per_step = 0;
-  int64_t peak_bytes = 0;
-  int64_t peak_resident_bytes = 0;
-  int64_t saved_activation_bytes = 0;
-  int64_t kernels = 0;
-  double startup_seconds = 0;
-  std::string caches;
-  // Of each rank. Zero on a GPU.
-  int threads = 0;
-  bool is_oversubscribed = false;
-
-  bool is_ok() const { return status == "ok"; }
 };
 
 struct Cell {
@@ -59,6 +37,9 @@ struct Cell {
   // with the first that is not "ok".
   std::vector<Measurement> runs;
 
+  bool is_in_group_of(const Cell& other) const {
+    return batch_size == other.batch_size && ranks == other.ranks;
+  }
   // Of saving memory. Empty for exact.
   std::string method() const;
   // For its files.
@@ -75,13 +56,19 @@ struct Sweep {
   int64_t warm_up_epochs = 0;
   bool runs_debug_tools = false;
   std::vector<Cell> cells;
+  // Of the whole sweep. If it is not 0, it sets the length of the runs.
+  double duration_seconds = 0;
 
   int64_t runs_left(const Cell& cell) const {
     return cell.has_failed() ? 0 : 1 + repeats - std::ssize(cell.runs);
   }
-  // The cells take turns, so that drift in the machine strikes all alike, and each round starts one
-  // cell further on. Null when all are done.
-  Cell* next_cell();
+  // The cells of one batch size and number of ranks, whose next runs take turns. Every group has a
+  // repeat before any has the next. Empty when all are done.
+  std::vector<Cell*> next_round();
+  // How long that round may time its steps, so that the sweep keeps to its duration.
+  double seconds_for(const std::vector<Cell*>& round) const;
+  // The first mode and method at the cell's batch size and ranks.
+  const Cell& baseline_of(const Cell& cell) const;
   // A smaller batch of the cell's series that ran out of memory. Null if there is none.
   const Cell* smaller_misfit(const Cell& cell) const;
   // From the runs so far. NaN before the first.

@@ -14,10 +14,11 @@ namespace tandem {
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Measurement, status, reason, exit_code, seconds, training_ips,
                                    inference_ips, images_per_step, peak_bytes, peak_resident_bytes,
                                    saved_activation_bytes, kernels, startup_seconds, caches,
-                                   threads, is_oversubscribed)
+                                   threads, is_oversubscribed, has_images, timed_seconds, round,
+                                   training_turns, inference_turns)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Cell, label, mode, batch_size, ranks, flags, runs)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Sweep, model, flags, length_flags, repeats, warm_up_epochs,
-                                   runs_debug_tools, cells)
+                                   runs_debug_tools, cells, duration_seconds)
 
 namespace {
 
@@ -31,6 +32,19 @@ void make_folder(const fs::path& path) {
   std::error_code error;
   fs::create_directories(path, error);
   if (error) fail("cannot make the folder {}: {}", path.string(), error.message());
+}
+
+// Version 1 may lack the keys about turns, and each run then counts as one that ran alone.
+void add_optional_keys(Json& state) {
+  state.emplace("duration_seconds", 0);
+  const Json usual = Measurement();
+  for (Json& cell : state.at("cells")) {
+    for (Json& run : cell.at("runs")) {
+      for (const char* key :
+           {"has_images", "timed_seconds", "round", "training_turns", "inference_turns"})
+        run.emplace(key, usual[key]);
+    }
+  }
 }
 
 bool is_sound(const Sweep& sweep) {
@@ -64,6 +78,8 @@ fs::path SweepFolder::profile_of(const Cell& cell, std::string_view extension) {
   return fmt::format("profiles/{}.{}", cell.name(), extension);
 }
 
+fs::path SweepFolder::diff_of(const Cell& cell) { return profile_of(cell, "diff.html"); }
+
 bool SweepFolder::has_results() const {
   return std::ranges::any_of(std::array{kState, "results.jsonl", "summary.json", "report.html"},
                              [&](const char* name) { return fs::exists(path_ / name); });
@@ -71,11 +87,12 @@ bool SweepFolder::has_results() const {
 
 std::optional<Sweep> SweepFolder::load() const try {
   if (!fs::exists(path_ / kState)) return std::nullopt;
-  const Json state = profiler::read_json(path_ / kState);
+  Json state = profiler::read_json(path_ / kState);
   if (const int version = state.at("format_version"); version != kVersion) {
     fail("{} is of version {}, and this Tandem reads version {}", (path_ / kState).string(),
          version, kVersion);
   }
+  add_optional_keys(state);
   auto sweep = state.get<Sweep>();
   if (!is_sound(sweep))
     fail("{} is damaged: its cells and repeats do not fit", (path_ / kState).string());

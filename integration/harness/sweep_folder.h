@@ -17,10 +17,12 @@ class SweepFolder {
   explicit SweepFolder(std::filesystem::path path);
 
   const std::filesystem::path& path() const { return path_; }
-  // These two are relative to the folder.
+  // These are relative to the folder.
   static std::filesystem::path file_of_run(const Cell& cell, size_t run,
                                            std::string_view extension);
   static std::filesystem::path profile_of(const Cell& cell, std::string_view extension);
+  // The page that sets it against its baseline.
+  static std::filesystem::path diff_of(const Cell& cell);
 
   // Whether a sweep would replace files here.
   bool has_results() const;

@@ -4,6 +4,7 @@
 
 #include "integration/harness/sweep_folder.h"
 #include "profiler/files/json.h"
+#include "profiler/profile.h"
 #include "profiler/views/page.h"
 
 namespace tandem {
@@ -49,11 +50,17 @@ Json encode(const Sweep& sweep, const CellResult& result) {
   if (last.status != "skipped")
     row["log"] = SweepFolder::file_of_run(cell, cell.runs.size() - 1, "log").string();
   if (cell.runs[0].is_ok()) row["profile"] = SweepFolder::profile_of(cell, "html").string();
+  if (const Cell& baseline = sweep.baseline_of(cell);
+      &baseline != &cell && cell.runs[0].is_ok() && cell.runs[0].timed_seconds > 0 &&
+      !baseline.runs.empty() && baseline.runs[0].is_ok()) {
+    row["diff"] = SweepFolder::diff_of(cell).string();
+  }
   if (!last.is_ok()) {
     row["reason"] = last.reason;
     return row;
   }
   row.update({{"ips", result.main().ips.value},
+              {"unit", profiler::rate_unit(last.has_images)},
               {"batch_time", static_cast<double>(last.images_per_step) / result.main().ips.value},
               {"peak", result.peak_bytes / kMebibyte},
               {"peak_rss", result.peak_resident_bytes / kMebibyte},
@@ -62,6 +69,7 @@ Json encode(const Sweep& sweep, const CellResult& result) {
               {"startup_s", result.startup_seconds},
               {"first_startup_s", cell.runs[0].startup_seconds},
               {"first_caches", cell.runs[0].caches},
+              {"took_turns", last.round > 0},
               {"oversubscribed", last.is_oversubscribed}});
   for (size_t i = 0; i < kMetrics.size(); ++i) {
     if (!result.metrics.at(i).samples.empty())

@@ -64,7 +64,8 @@ Inference::Inference(const TrainOptions& options, const ModelFile& file,
   }
   announce_input_shapes(*network_, shapes);
   runner_.split_over(options.split);
-  if (options.compile.fast_run) runner_.policy().pinned = file.choices_for(device_);
+  runner_.policy().pins = options.pins;
+  if (options.compile.fast_run) runner_.policy().remembered = file.choices_for(device_);
 }
 
 Tensors Inference::step(TensorSpan inputs) {

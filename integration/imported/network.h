@@ -39,6 +39,8 @@ struct Node {
   std::vector<ValueNumber> inputs;
   std::vector<ValueNumber> outputs;
   std::map<std::string, Attribute, std::less<>> attributes;
+  // Such as "layer1.0.conv1", if the file tells which module called it.
+  std::string module;
 };
 
 struct Dimension {

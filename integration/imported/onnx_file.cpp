@@ -108,9 +108,12 @@ class Reader {
       const ValueNumber value = number_of(output.name());
       if (std::ranges::count(network_.outputs, value) == 0) network_.outputs.push_back(value);
     }
+    const TorchMetadata metadata = torch_metadata(graph_);
+    for (size_t id = 0; id < metadata.scopes.size(); ++id)
+      network_.nodes[id].module = module_of(metadata.scopes[id]);
     if (as_first_version) {
       part_copies_as_stored(network_, as_first_version);
-    } else if (!adopt_torch_export(network_, torch_metadata(graph_))) {
+    } else if (!adopt_torch_export(network_, metadata)) {
       part_named_copies(network_);
       doubt_folded_copies(network_);
     }

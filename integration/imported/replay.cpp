@@ -121,7 +121,9 @@ Values Replay::run(Values values, const Surroundings& surroundings) {
 Values Replay::run_node(const Node& node, Values inputs, const Surroundings& surroundings) const {
   const ValueNumber first =
       *std::ranges::find_if(node.outputs, [](ValueNumber v) { return v != kAbsent; });
-  const LayerName layer(node.name.empty() ? network_.names[first] : node.name);
+  const LayerName layer(!node.module.empty() ? node.module
+                        : !node.name.empty() ? node.name
+                                             : network_.names[first]);
   return find_operator(node.op)->run(
       {node, network_.opset, std::move(inputs), /*is_folded=*/false, surroundings});
 }

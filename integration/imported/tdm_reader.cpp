@@ -96,6 +96,7 @@ class Reader {
     for (const stored::Node* given : *model_->nodes()) {
       Node& node = network.nodes.emplace_back(text(given->op()), text(given->name()),
                                               copy(given->inputs()), copy(given->outputs()));
+      if (given->module_() != nullptr) node.module = text(given->module_());
       for (const stored::Attribute* attribute : *given->attributes()) {
         node.attributes[text(attribute->name())] = {
             copy(attribute->integers()), copy(attribute->numbers()), text(attribute->text()),

@@ -70,7 +70,7 @@ class Writer {
     });
     return stored::CreateNode(b_, b_.CreateString(node.op), b_.CreateString(node.name),
                               b_.CreateVector(node.inputs), b_.CreateVector(node.outputs),
-                              attributes);
+                              attributes, b_.CreateString(node.module));
   }
 
   flatbuffers::Offset<stored::Input> input(const Input& input) {

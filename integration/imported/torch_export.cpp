@@ -204,7 +204,8 @@ class Adopter {
       const TorchTensor* read = find(by_placeholder_, value);
       if (read == nullptr || !is_stored(*read)) continue;
       const std::string leaf = read->name.substr(read->name.rfind('.') + 1);
-      const TorchTensor* twin = find(by_name_, module.empty() ? leaf : module + "." + leaf);
+      const TorchTensor* twin =
+          find(by_name_, module.empty() ? leaf : fmt::format("{}.{}", module, leaf));
       if (twin == nullptr || is_stored(*twin) ||
           std::ranges::count(calls_[id].values, twin->placeholder) > 0)
         continue;

@@ -34,7 +34,12 @@ Learner::Learner(const TrainOptions& options, const Workload& workload, float br
       state_(workload.state_of(*model_)),
       training_(step_of(Task::kTraining), compile_options(options)),
       inference_(step_of(Task::kInference), compile_options(options)) {
-  for (StepRunner* runner : {&training_, &inference_}) runner->split_over(options.split);
+  for (StepRunner* runner : {&training_, &inference_}) {
+    runner->split_over(options.split);
+    runner->policy().pins = options.pins;
+  }
+  // Validation has no use for a pin of a gradient.
+  inference_.policy().requires_pins = options.only_inference;
   if (workload.weights) batches_tracked_ = stored_batches_tracked(*workload.weights);
   if (!options.only_inference && state_.learned.empty())
     fail("{} has nothing to learn: name a tensor with --learn, or give --only-inference",
@@ -65,6 +70,8 @@ void Learner::prepare(Task task, int64_t rows) {
 StepStats Learner::plan(Task task, int64_t rows, bool tunes) {
   StepRunner planner(step_of(task), compile_options(options_));
   planner.split_over(options_.split);
+  planner.policy().pins = options_.pins;
+  planner.policy().requires_pins = std::exchange(runner(task).policy().requires_pins, false);
   planner.policy().is_dry_run = true;
   planner.policy().tunes_when_dry = tunes;
   planner.policy().on_progress = runner(task).policy().on_progress;

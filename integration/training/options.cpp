@@ -43,6 +43,12 @@ void check_purposes(const TrainOptions& options) {
   if (options.only_inference && !options.checkpoint.empty()) {
     fail("--only-inference does not train, so there is nothing for --checkpoint to hold");
   }
+  if (options.turns_descriptor &&
+      !(options.save.empty() && options.checkpoint.empty() && options.save_logits.empty())) {
+    fail(
+        "a run that takes turns is cut short at any step, so it takes no --save, --checkpoint or "
+        "--save-logits");
+  }
   if (options.only_inference && !options.validate) {
     fail("--only-inference with --no-val leaves nothing to run: leave one out");
   }
@@ -107,6 +113,14 @@ std::string_view mode_name(const CompileOptions& options) {
     }
   }
   return "custom";
+}
+
+std::vector<std::string> describe_pins(const TrainOptions& options) {
+  std::vector<std::string> texts;
+  texts.reserve(options.pins.size());
+  for (const auto& [layers, algorithm] : options.pins)
+    texts.push_back(fmt::format("{}={}", layers, algorithm));
+  return texts;
 }
 
 bool uses_tf32(const TrainOptions& options) {

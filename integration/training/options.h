@@ -12,6 +12,7 @@
 #include "graph/split/grid.h"
 #include "integration/tensor_role.h"
 #include "integration/training/schedule.h"
+#include "ops/tuning.h"
 #include "tandem/compile.h"
 #include "tandem/optimizer.h"
 
@@ -33,6 +34,8 @@ struct TrainOptions {
   DType dtype = DType::kF32;
   CompileOptions compile;
   std::optional<UnitGrid> split;
+  // From --algorithm, in their order.
+  std::vector<AlgorithmPin> pins;
 
   // From --learn and --freeze, in their order.
   std::vector<RolePattern> roles;
@@ -50,6 +53,8 @@ struct TrainOptions {
   std::optional<int64_t> timed_steps;
   std::optional<int64_t> epochs;
   std::optional<int64_t> max_epoch_steps;
+  // The socket on which another process gives this one its turns.
+  std::optional<int> turns_descriptor;
 
   SgdOptions sgd{.learning_rate = 0.01F, .momentum = 0.9F, .weight_decay = 1e-4F};
   Schedule schedule = Schedule::kConstant;
@@ -98,6 +103,9 @@ inline constexpr std::array<std::string_view, 4> kModes{"eager", "static", "fast
 CompileOptions with_mode(CompileOptions options, std::string_view mode);
 // "custom" if no mode is short for these options.
 std::string_view mode_name(const CompileOptions& options);
+
+// Each as "PATTERN=NAME".
+std::vector<std::string> describe_pins(const TrainOptions& options);
 
 std::string_view precision_name(DType dtype);
 // Whether --tf32 has any effect.

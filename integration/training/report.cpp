@@ -60,6 +60,7 @@ Json config_of(const TrainOptions& options, const RunResult& result) {
           {"conv_fastrun", options.compile.fast_run},
           {"deterministic", options.compile.deterministic},
           {"workspace_limit", or_null(options.compile.workspace_limit)},
+          {"algorithm", describe_pins(options)},
           {"memory", method_names(memory)},
           {"memory_budget", or_null(memory.budget)},
           {"cabits", memory.mean_bits},
@@ -118,6 +119,33 @@ std::string sample_of(const Json& config) {
   return fmt::format("{}x{}", size.at(0).get<int64_t>(), size.at(1).get<int64_t>());
 }
 
+RunTraits work_of(const Json& report, int64_t batch) {
+  const Json& config = report.at("config");
+  const bool infers = config.at("only_inference");
+  // A model's .tdm file does the work of its ONNX file, wherever either lies.
+  RunTraits work{{"the model", std::filesystem::path(report.at("model").get<std::string>()).stem()},
+                 {"the task", infers                           ? "inference"
+                              : config.value("run_step", true) ? "training"
+                                                               : "training with no update"},
+                 {"the batch", std::to_string(batch)},
+                 {"the sample", sample_of(config)},
+                 {"the number of classes", config.at("num_classes").dump()}};
+  if (!infers && report.contains("tensors"))
+    work["the number of learned tensors"] = std::to_string(report["tensors"].at("learned").size());
+  return work;
+}
+
+RunTraits conditions_of(const Json& report) {
+  const Json& config = report.at("config");
+  const Json data = config.value("data", Json());
+  return {{"the machine", report.at("machine").at("hardware")},
+          {"the number of threads", config.at("threads").dump()},
+          {"the number of ranks", report.at("ngpus").dump()},
+          {"the precision",
+           config.value("tf32", false) ? "tf32" : config.at("dtype").get<std::string>()},
+          {"the data", data.is_null() ? "one random batch" : data.get<std::string>()}};
+}
+
 ReportSummary summary_of(const Json& report) {
   std::vector<TimedStep> steps;
   for (const Json& seconds : report.at("step_s")) {
@@ -137,7 +165,9 @@ ReportSummary summary_of(const Json& report) {
   };
   const int ranks = report.at("ngpus");
   return {.mode = config.at("mode"),
-          .hardware = report.at("machine").at("hardware"),
+          .work = work_of(report, times->images),
+          .conditions = conditions_of(report),
+          .has_images = !config.at("image_size").is_null(),
           .threads = config.at("threads"),
           .is_on_gpu = config.at("device").get<std::string>().starts_with("cuda"),
           .is_oversubscribed = report.value("oversubscribed", false),
@@ -232,6 +262,15 @@ ReportSummary read_report(std::string_view report) {
   } catch (const Json::exception& error) {
     fail("the report is damaged: {}", error.what());
   }
+}
+
+std::vector<std::string> describe_differences(const RunTraits& first, const RunTraits& second) {
+  std::vector<std::string> differences;
+  for (const auto& [name, value] : first) {
+    if (const auto other = second.find(name); other != second.end() && other->second != value)
+      differences.push_back(fmt::format("{} differs: {} against {}", name, value, other->second));
+  }
+  return differences;
 }
 
 }  // namespace tandem

@@ -1,6 +1,7 @@
 // The JSON report of a run. docs/formats.md describes it.
 #pragma once
 
+#include <map>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -13,10 +14,16 @@ namespace tandem {
 std::string format_report(const TrainOptions& options, const RunResult& result,
                           const std::vector<std::string>& command);
 
+// Each says one thing about a run, such as "the batch" and "8".
+using RunTraits = std::map<std::string, std::string>;
+
 // The figures by which runs are compared.
 struct ReportSummary {
   std::string mode;
-  std::string hardware;
+  // What a step computes, and under which conditions.
+  RunTraits work;
+  RunTraits conditions;
+  bool has_images = true;
   int threads = 0;
   bool is_on_gpu = false;
   bool is_oversubscribed = false;
@@ -38,5 +45,8 @@ struct ReportSummary {
 
 // Throws InputError unless `report` is of a run that finished, in a version that this one reads.
 ReportSummary read_report(std::string_view report);
+
+// Such as "the batch differs: 8 against 16". A trait that one run lacks is passed over.
+std::vector<std::string> describe_differences(const RunTraits& first, const RunTraits& second);
 
 }  // namespace tandem

@@ -1,5 +1,7 @@
 #include "integration/training/settings.h"
 
+#include <fmt/ranges.h>
+
 #include "integration/imported/onnx_file.h"
 #include "integration/training/checkpoint_v1.h"
 #include "integration/training/memory_flags.h"
@@ -95,6 +97,7 @@ Settings execution_of(const TrainOptions& options) {
        compile.workspace_limit ? fmt::to_string(*compile.workspace_limit) : "unset"},
       {"--tf32", yes_no(uses_tf32(options))},
       {"--split", options.split ? format_as(*options.split) : "unset"},
+      {"--algorithm", fmt::format("{}", describe_pins(options))},
       {"--memory", method_names(compile.memory)},
       {"--memory-budget", compile.memory.budget ? fmt::to_string(*compile.memory.budget) : "unset"},
       {"--cabits", fmt::to_string(compile.memory.mean_bits)},

@@ -11,6 +11,7 @@
 #include "integration/training/saved_logits.h"
 #include "integration/training/settings.h"
 #include "integration/training/step_tally.h"
+#include "integration/training/turns.h"
 #include "profiler/recording/recorder.h"
 #include "runtime/backend.h"
 #include "runtime/error.h"
@@ -52,6 +53,7 @@ class Run {
     make_plan();
     join_team();
     compile();
+    if (options.turns_descriptor) turns_.emplace(*options.turns_descriptor, team);
     if (!options.profile.empty() || !options.trace.empty()) {
       result_.recorder = std::make_shared<profiler::Recorder>(options.device);
     }
@@ -85,6 +87,12 @@ class Run {
   Feed& feed(Task task) { return task == Task::kTraining ? training_feed_ : inference_feed_; }
   Progress& progress() { return record_.progress; }
   bool does(Task task) const { return task == task_ || (task == Task::kInference && validates_); }
+
+  bool is_dismissed() const { return turns_ && turns_->is_dismissed(); }
+  bool is_full(Task task, int64_t step) { return feed(task).rows(step) == feed(task).rows(0); }
+  int64_t& warm_up_left(Task task) {
+    return task == Task::kTraining ? training_warm_up_ : inference_warm_up_;
+  }
 
   void list_roles() {
     if (task_ != Task::kTraining) return;
@@ -176,7 +184,7 @@ class Run {
   void prepare_steps() {
     for (const Task task : {Task::kTraining, Task::kInference}) {
       if (!does(task)) continue;
-      learner_.runner(task).policy().pinned = record_.algorithms;
+      learner_.runner(task).policy().remembered = record_.algorithms;
       learner_.prepare(task, feed(task).rows(0));
       if (task == task_) result_.stats = learner_.runner(task).stats();
       const int64_t steps = feed(task).steps_per_epoch();
@@ -188,6 +196,7 @@ class Run {
 
   void run_and_keep() try {
     plan_.epochs ? run_epochs() : run_steps();
+    if (turns_) turns_->finish();
     require_same_weights(team_, learner_.model().parameters());
     keeper_.write_weights();
     if (!options_.save_logits.empty())
@@ -205,19 +214,20 @@ class Run {
   }
 
   void run_epochs() {
-    for (int64_t epoch = std::ssize(progress().epochs); epoch < *plan_.epochs; ++epoch) {
+    for (int64_t epoch = std::ssize(progress().epochs); epoch < *plan_.epochs && !is_dismissed();
+         ++epoch) {
       const std::string name = fmt::format("epoch {}/{}", epoch + 1, *plan_.epochs);
       EpochTotals totals;
       if (does(Task::kTraining)) {
         const int64_t steps = training_feed_.steps_per_epoch();
         run({Task::kTraining, name, epoch * steps, (epoch + 1) * steps, progress().unfinished});
       }
-      if (does(Task::kInference)) {
+      if (does(Task::kInference) && !is_dismissed()) {
         run({Task::kInference, name + " validation", 0, inference_feed_.steps_per_epoch(),
              totals.validation});
       }
       finish_epoch(totals);
-      listener_.finished_epoch(epoch + 1, progress().epochs.back());
+      listener_.finished_epoch(epoch + 1, progress().epochs.back(), workload_.inputs);
     }
   }
 
@@ -251,6 +261,7 @@ class Run {
         keeper_.note_quantizers();
         throw Interrupted();
       }
+      if (!wait_for_turn(pass.task, step)) return;
       const double loss = take_step(pass, step);
       ++step;
       if (trains && !std::isfinite(loss)) throw Diverged();
@@ -270,11 +281,19 @@ class Run {
     }
   }
 
+  // The warm-up and a short batch are not compared, and run in the turn before them.
+  bool wait_for_turn(Task task, int64_t step) {
+    if (!turns_ || warm_up_left(task) > 0 || !is_full(task, step)) return true;
+    return turns_->wait_for_step(
+        {task == Task::kTraining ? "training" : "inference", std::ssize(progress().epochs)});
+  }
+
   double share_done(const Pass& pass, int64_t step) const {
     if (pass.end_step) {
       return static_cast<double>(step - pass.first_step) /
              static_cast<double>(*pass.end_step - pass.first_step);
     }
+    if (turns_) return 0;
     const double enough_steps = static_cast<double>(result_.steps.size()) / kLeastMeasuredSteps;
     return std::min({agreed_seconds_ / kMeasuredSeconds, enough_steps, 1.0});
   }
@@ -288,8 +307,8 @@ class Run {
     const Stopwatch clock;
     const double waited_before = batches.wait_seconds();
     const Batch batch = batches.batch(step);
-    int64_t& warm_up = pass.task == Task::kTraining ? training_warm_up_ : inference_warm_up_;
-    const bool is_typical = pass.task == task_ && rows == batches.rows(0);
+    int64_t& warm_up = warm_up_left(pass.task);
+    const bool is_typical = pass.task == task_ && is_full(pass.task, step);
     PassTotals own;
     double held_seconds = 0;
     const auto work = [&] {
@@ -317,6 +336,7 @@ class Run {
       return loss;
     }
     agreed_seconds_ += tally.seconds;
+    if (turns_ && is_full(pass.task, step)) turns_->note_step(timed.seconds);
     pass.totals.timed_images += timed.images;
     pass.totals.timed_seconds += timed.seconds;
     if (pass.task == task_) result_.steps.push_back(timed);
@@ -401,6 +421,7 @@ class Run {
   double agreed_seconds_ = 0;
   // Each rank keeps them, if any is to write them.
   std::optional<SavedLogits> logits_;
+  std::optional<Turns> turns_;
   RunResult result_;
 };
 

@@ -15,7 +15,7 @@ class TrainListener {
   // `done` is in [0, 1], and reaches 1 when the activity ends.
   virtual void advanced(std::string_view activity, double done, std::string_view detail) = 0;
   // Epochs count from 1.
-  virtual void finished_epoch(int64_t epoch, const EpochTotals& totals) = 0;
+  virtual void finished_epoch(int64_t epoch, const EpochTotals& totals, const Fields& inputs) = 0;
 };
 
 // Trains or infers, and writes the weights, logits and checkpoints that `options` asks for. A loss

@@ -72,7 +72,35 @@ bool KernelChooser::tunes(const Problem& problem) const {
   return policy_.fast_run && problem.op.traits().is_tuned && !problem.device.backend().is_absent();
 }
 
+std::string KernelChooser::key_of(const Problem& problem, const std::string& layer) const {
+  std::string key = problem.text();
+  for (const std::string_view algorithm : pinned_algorithms(policy_.pins, problem, layer))
+    key += fmt::format(" pin={}", algorithm);
+  return key;
+}
+
+std::optional<Candidate> KernelChooser::pinned(Problem problem, const std::string& layer) const {
+  problem.tf32 = policy_.tf32 && has_tf32_form(problem);
+  for (const std::string_view algorithm : pinned_algorithms(policy_.pins, problem, layer)) {
+    std::optional<Candidate> found = find_algorithm(table_, problem, algorithm);
+    if (!found) continue;
+    const std::string why_not =
+        objection(found->workspace_bytes, found->deterministic, found->workspace_bytes);
+    if (!why_not.empty()) fail("--algorithm: {:?} cannot use {}: {}", layer, found->name, why_not);
+    return found;
+  }
+  return std::nullopt;
+}
+
+void KernelChooser::check_pins(std::vector<LayerProblem> step) {
+  if (!policy_.requires_pins) return;
+  for (auto& [problem, layer] : step) problem.tf32 = policy_.tf32 && has_tf32_form(problem);
+  require_use_for(policy_.pins, step, table_);
+  policy_.requires_pins = false;
+}
+
 Candidate KernelChooser::choose(Problem problem, const std::string& layer, int64_t room) {
+  if (std::optional<Candidate> choice = pinned(problem, layer)) return *std::move(choice);
   problem.tf32 = policy_.tf32 && has_tf32_form(problem);
   if (!tunes(problem)) {
     if (policy_.fast_run && problem.op.traits().is_tuned) ++untimed_problems_;
@@ -115,7 +143,7 @@ Candidate KernelChooser::first_allowed(const Problem& problem, int64_t room) con
 }
 
 std::optional<Candidate> KernelChooser::chosen_before(const Problem& problem, int64_t room) const {
-  for (const AlgorithmChoices* known : {&choices_, &policy_.pinned}) {
+  for (const AlgorithmChoices* known : {&choices_, &policy_.remembered}) {
     const auto name = known->find(problem.text());
     if (name == known->end()) continue;
     std::optional<Candidate> found = table_.find(problem, name->second);

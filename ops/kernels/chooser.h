@@ -1,5 +1,6 @@
 #pragma once
 
+#include "ops/kernels/pins.h"
 #include "ops/kernels/table.h"
 #include "ops/tuning.h"
 
@@ -14,6 +15,13 @@ class KernelChooser {
   KernelPolicy& policy() { return policy_; }
   const KernelTable& table() const { return table_; }
   bool tunes(const Problem& problem) const;
+
+  // Layers whose problems have one key get one choice.
+  std::string key_of(const Problem& problem, const std::string& layer) const;
+  // Empty unless a pin of the policy applies. Throws InputError if the policy also rules it out.
+  std::optional<Candidate> pinned(Problem problem, const std::string& layer) const;
+  // Call it with a step's tuned problems before any is chosen. Throws InputError.
+  void check_pins(std::vector<LayerProblem> step);
 
   // `room` is the most workspace that memory leaves. Throws OutOfMemory if no candidate fits.
   Candidate choose(Problem problem, const std::string& layer, int64_t room);

@@ -26,7 +26,9 @@ void store_at(void* data, const Access& access, int64_t at, Number value) {
 
 int64_t reduce(Reducer reducer, const std::vector<int64_t>& values) {
   if (reducer == Reducer::kMax) return std::ranges::max(values);
-  return static_cast<int64_t>(std::accumulate(values.begin(), values.end(), uint64_t{0}));
+  uint64_t wrapped = 0;
+  for (const int64_t value : values) wrapped += static_cast<uint64_t>(value);
+  return static_cast<int64_t>(wrapped);
 }
 
 double reduce(Reducer reducer, const std::vector<double>& values) {

@@ -1,15 +1,13 @@
-// A kernel's time goes to a cause only if something about the kernel differs. What changes in a
-// kernel that is the same on both sides, such as by noise, is unexplained.
-
 #include "profiler/analysis/diff.h"
 
 #include <fmt/format.h>
-#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <cmath>
+#include <functional>
 #include <map>
-#include <unordered_map>
+
+#include "profiler/analysis/step_parts.h"
 
 namespace tandem::profiler {
 namespace {
@@ -17,98 +15,100 @@ namespace {
 constexpr size_t kFewSteps = 3;
 constexpr double kNotableOverhead = 0.02;
 
-// What work it does for which layers. Shapes and types are left out: the warnings cover those.
-std::string identity(const KernelRecord& kernel) {
-  std::string key = kernel.type;
-  if (!kernel.is_convolution()) key += '\0' + kernel.op.substr(0, kernel.op.find(' '));
-  for (const Source& source : kernel.sources) key += '\0' + source.layer + '\0' + source.phase;
-  return key;
-}
+using SecondsByCause = std::array<double, kCauseNames.size()>;
+using Layers = std::map<std::string, LayerDiff>;
 
-// For each kernel of `own`, the one of `other` that does the same work, or null.
-std::vector<const KernelRecord*> counterparts(const Profile& own, const Profile& other) {
-  std::unordered_map<std::string, std::vector<const KernelRecord*>> unmatched;
-  for (auto kernel = other.kernels.rbegin(); kernel != other.kernels.rend(); ++kernel) {
-    unmatched[identity(*kernel)].push_back(&*kernel);
-  }
-  std::vector<const KernelRecord*> found;
-  for (const KernelRecord& kernel : own.kernels) {
-    std::vector<const KernelRecord*>& alike = unmatched[identity(kernel)];
-    found.push_back(alike.empty() ? nullptr : alike.back());
-    if (!alike.empty()) alike.pop_back();
-  }
-  return found;
-}
-
-bool saves_memory(const KernelRecord& kernel) {
-  return kernel.type == kQuantizeType || kernel.type == kSwapType ||
-         kernel.op.ends_with(kUnpackingMark) ||
-         std::ranges::count(kernel.sources, "recompute", &Source::phase) > 0;
-}
-
-Cause cause_of(const KernelRecord& kernel, const KernelRecord* counterpart) {
-  if (kernel.type == kCommunicationType) return Cause::kCommunication;
-  if (saves_memory(kernel) != (counterpart != nullptr && saves_memory(*counterpart)))
-    return Cause::kSavingMemory;
-  const bool is_same = counterpart != nullptr && counterpart->algorithm == kernel.algorithm;
-  // Writing over an input is the memory plan's doing.
-  if (is_same)
-    return counterpart->is_in_place == kernel.is_in_place ? Cause::kUnexplained : Cause::kDispatch;
-  if (kernel.type == kCopyType) return Cause::kLayoutCopies;
-  if (counterpart == nullptr) return kernel.is_convolution() ? Cause::kUnexplained : Cause::kFusion;
-  return kernel.is_convolution() ? Cause::kConvolutionAlgorithms : Cause::kUnexplained;
-}
-
-class Ledger {
+// One profile's part in a diff.
+class Side {
  public:
-  explicit Ledger(int depth) : depth_(depth) {}
-
-  void add(const Profile& own, const Profile& other, double DiffPart::* side) {
-    side_ = side;
-    const std::vector<const KernelRecord*> matches = counterparts(own, other);
-    for (size_t i = 0; i < own.kernels.size(); ++i) {
-      const KernelRecord& kernel = own.kernels[i];
-      const Cause cause = cause_of(kernel, matches[i]);
-      const double copying = cause == Cause::kUnexplained ? 0 : kernel.layout_copy;
-      for (const Source& source : kernel.sources) {
-        const std::string layer = layer_of(source, depth_);
-        book(layer, cause, source.share * (kernel.seconds() - copying));
-        book(layer, Cause::kLayoutCopies, source.share * copying);
-        book(layer, Cause::kDispatch, source.share * kernel.idle);
-      }
-    }
-    const std::string outside = "(outside the layers)";
-    book(outside, Cause::kDispatch, own.tail_seconds);
-    book(outside, Cause::kData, own.input_seconds);
-    book(outside, Cause::kSlowRank, own.slow_rank_seconds);
-    book(outside, Cause::kCommunication, -own.slow_rank_seconds);
-    // Medians do not quite add up: a stall strikes each step, but at another kernel.
-    book(outside, Cause::kUnexplained,
-         own.step() - own.device_seconds() - own.idle_seconds() - own.input_seconds);
+  Side(const Profile& own, const Profile& other)
+      : profile_(own), causes_(find_causes(own, other)), typical_(typical_parts(own)) {
+    for (const StepParts& parts : parts_by_stretch(own)) stretches_.push_back(totals_of(parts));
   }
 
-  void finish(Diff& diff) && {
-    diff.causes = causes_;
-    for (size_t i = 0; i < causes_.size(); ++i) diff.causes.at(i).name = kCauseNames.at(i);
-    for (auto& [name, layer] : layers_) diff.layers.emplace_back(std::move(layer)).name = name;
-    std::ranges::stable_sort(diff.layers, std::greater(),
-                             [](const LayerDiff& layer) { return std::abs(layer.gain()); });
+  SecondsByCause totals() const { return totals_of(typical_); }
+
+  std::vector<double> by_stretch(size_t cause) const {
+    std::vector<double> seconds;
+    seconds.reserve(stretches_.size());
+    for (const SecondsByCause& totals : stretches_) seconds.push_back(totals.at(cause));
+    return seconds;
+  }
+
+  void add_to(Layers& layers, int depth, double DiffPart::* side) const {
+    book(typical_, [&](const Source* source, Cause cause, double seconds) {
+      LayerDiff& layer =
+          layers[source != nullptr ? layer_of(*source, depth) : "(outside the layers)"];
+      layer.*side += seconds;
+      layer.gain_by_cause.at(static_cast<size_t>(cause)) +=
+          side == &DiffPart::first ? seconds : -seconds;
+    });
   }
 
  private:
-  void book(const std::string& name, Cause cause, double seconds) {
-    const auto number = static_cast<size_t>(cause);
-    LayerDiff& layer = layers_[name];
-    layer.*side_ += seconds;
-    layer.gain_by_cause.at(number) += side_ == &DiffPart::first ? seconds : -seconds;
-    causes_.at(number).*side_ += seconds;
+  // Calls `enter(source or null, cause, seconds)` for all of the step's time.
+  void book(const StepParts& parts, auto&& enter) const {
+    for (size_t i = 0; i < parts.kernels.size(); ++i) {
+      const auto [seconds, idle] = parts.kernels[i];
+      for (const Source& source : profile_.kernels[i].sources) {
+        for (const auto [cause, share] : causes_[i])
+          enter(&source, cause, source.share * share * seconds);
+        enter(&source, Cause::kDispatch, source.share * idle);
+      }
+    }
+    enter(nullptr, Cause::kDispatch, parts.tail_seconds);
+    enter(nullptr, Cause::kData, parts.input_seconds);
+    enter(nullptr, Cause::kSlowRank, profile_.slow_rank_seconds);
+    enter(nullptr, Cause::kCommunication, -profile_.slow_rank_seconds);
+    enter(nullptr, Cause::kUnexplained, parts.rest_seconds);
   }
 
-  int depth_;
-  double DiffPart::* side_ = nullptr;
-  std::array<DiffPart, kCauseNames.size()> causes_;
-  std::map<std::string, LayerDiff> layers_;
+  SecondsByCause totals_of(const StepParts& parts) const {
+    SecondsByCause totals{};
+    book(parts, [&](const Source*, Cause cause, double seconds) {
+      totals.at(static_cast<size_t>(cause)) += seconds;
+    });
+    return totals;
+  }
+
+  const Profile& profile_;
+  std::vector<CauseShares> causes_;
+  StepParts typical_;
+  std::vector<SecondsByCause> stretches_;
 };
+
+// Each run has its own share of the drift, which scales all of its times.
+void set_reach(DiffPart& part, std::span<const double> first, std::span<const double> second,
+               double drift) {
+  part.reach = std::hypot(reach_of_difference(first, second),
+                          std::log1p(drift) * std::hypot(part.first, part.second) / std::sqrt(2));
+}
+
+std::vector<LayerDiff> by_size_of_gain(Layers layers) {
+  std::vector<LayerDiff> all;
+  for (auto& [name, layer] : layers) all.emplace_back(std::move(layer)).name = name;
+  std::ranges::stable_sort(all, std::greater(),
+                           [](const LayerDiff& layer) { return std::abs(layer.gain()); });
+  return all;
+}
+
+std::optional<double> payback_of(const Diff& diff) {
+  if (diff.step.gain() * diff.startup.gain() >= 0) return std::nullopt;
+  return std::ceil(-diff.startup.gain() / diff.step.gain());
+}
+
+DiffPart mean_part(std::span<const Diff> rounds, auto&& part_of) {
+  const auto count = static_cast<double>(rounds.size());
+  DiffPart part{part_of(rounds[0]).name};
+  std::vector<double> gains;
+  for (const Diff& round : rounds) {
+    part.first += part_of(round).first / count;
+    part.second += part_of(round).second / count;
+    gains.push_back(part_of(round).gain());
+  }
+  part.reach = reach_of_mean(gains);
+  return part;
+}
 
 void warn_of_differences(const RunFacts& a, const RunFacts& b, std::vector<std::string>& warnings) {
   const auto compare = [&](std::string_view what, auto field) {
@@ -148,29 +148,54 @@ double startup_of(const Profile& profile) {
   return profile.run ? profile.run->tune_seconds + profile.run->compile_seconds : 0;
 }
 
-bool ranges_overlap(const std::vector<double>& a, const std::vector<double>& b) {
-  return !a.empty() && !b.empty() && std::ranges::min(a) <= std::ranges::max(b) &&
-         std::ranges::min(b) <= std::ranges::max(a);
-}
-
 }  // namespace
 
-Diff diff_profiles(const Profile& first, const Profile& second, int layer_depth) {
-  Diff diff{.step = {"step", first.step(), second.step()},
-            .is_within_noise = ranges_overlap(first.step_seconds, second.step_seconds)};
-  Ledger ledger(layer_depth);
-  ledger.add(first, second, &DiffPart::first);
-  ledger.add(second, first, &DiffPart::second);
-  std::move(ledger).finish(diff);
+Diff diff_profiles(const Profile& first, const Profile& second, int layer_depth, double drift) {
+  Diff diff{.step = {"step", first.step(), second.step()}};
+  set_reach(diff.step, medians_by_stretch(first.step_seconds),
+            medians_by_stretch(second.step_seconds), drift);
+  const Side a(first, second);
+  const Side b(second, first);
+  const SecondsByCause first_totals = a.totals();
+  const SecondsByCause second_totals = b.totals();
+  for (size_t i = 0; i < kCauseNames.size(); ++i) {
+    diff.causes.at(i) = {std::string(kCauseNames.at(i)), first_totals.at(i), second_totals.at(i)};
+    set_reach(diff.causes.at(i), a.by_stretch(i), b.by_stretch(i), drift);
+  }
+  Layers layers;
+  a.add_to(layers, layer_depth, &DiffPart::first);
+  b.add_to(layers, layer_depth, &DiffPart::second);
+  diff.layers = by_size_of_gain(std::move(layers));
 
   if (first.run && second.run) {
     warn_of_differences(*first.run, *second.run, diff.warnings);
     diff.startup = {"start-up", startup_of(first), startup_of(second)};
-    if (diff.step.gain() * diff.startup.gain() < 0)
-      diff.payback_steps = std::ceil(-diff.startup.gain() / diff.step.gain());
+    diff.payback_steps = payback_of(diff);
   }
   warn_of_weaknesses(first, "first", diff.warnings);
   warn_of_weaknesses(second, "second", diff.warnings);
+  return diff;
+}
+
+Diff mean_of_rounds(std::span<const Diff> rounds) {
+  Diff diff{.step = mean_part(rounds, std::mem_fn(&Diff::step)),
+            .startup = mean_part(rounds, std::mem_fn(&Diff::startup))};
+  for (size_t i = 0; i < kCauseNames.size(); ++i) {
+    diff.causes.at(i) = mean_part(rounds, [i](const Diff& round) { return round.causes.at(i); });
+  }
+  const auto count = static_cast<double>(rounds.size());
+  Layers layers;
+  for (const Diff& round : rounds) {
+    for (const LayerDiff& layer : round.layers) {
+      LayerDiff& sum = layers[layer.name];
+      sum.first += layer.first / count;
+      sum.second += layer.second / count;
+      for (size_t i = 0; i < kCauseNames.size(); ++i)
+        sum.gain_by_cause.at(i) += layer.gain_by_cause.at(i) / count;
+    }
+  }
+  diff.layers = by_size_of_gain(std::move(layers));
+  diff.payback_steps = payback_of(diff);
   return diff;
 }
 

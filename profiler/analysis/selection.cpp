@@ -6,6 +6,7 @@
 #include <regex>
 
 #include "runtime/error.h"
+#include "runtime/layer_names.h"
 
 namespace tandem::profiler {
 namespace {
@@ -97,8 +98,10 @@ std::vector<const KernelRecord*> filter_kernels(const Profile& profile, const Qu
         std::ranges::count(kernel.inputs, *query.input_dtype, &Operand::dtype) == 0)
       continue;
     // A fused kernel answers to each of its layers.
-    if (query.name && !matches(kernel.name) &&
-        std::ranges::none_of(kernel.sources, matches, &Source::layer))
+    const auto answers = [&](const Source& source) {
+      return matches(source.layer) || matches(module_path(source.layer));
+    };
+    if (query.name && !matches(kernel.name) && std::ranges::none_of(kernel.sources, answers))
       continue;
     kernels.push_back(&kernel);
   }

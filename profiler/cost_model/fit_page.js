@@ -35,7 +35,7 @@
     { title: "delta ms", number: (fit) => known(fit.time?.delta_ms) },
     { title: "R²", number: (fit) => known(fit.time?.r2) },
     { title: "largest batch", number: (fit) => fit.prediction?.max_batch ?? "-", whole: true },
-    { title: "img/s", number: (fit) => known(fit.prediction?.ips) },
+    { title: DATA.unit, number: (fit) => known(fit.prediction?.ips) },
     { title: "gain", number: (fit) => known(fit.prediction?.gain) },
     { title: "pays", text: (fit) => fit.verdict },
   ];

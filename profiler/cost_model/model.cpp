@@ -6,6 +6,7 @@
 #include <cmath>
 #include <set>
 
+#include "profiler/profile.h"
 #include "runtime/random.h"
 
 namespace tandem::profiler {
@@ -91,6 +92,11 @@ class Fitter {
 };
 
 }  // namespace
+
+std::string_view CostModel::unit() const {
+  return rate_unit(std::ranges::all_of(
+      methods, [](const MethodModel& method) { return method.series.counts_images; }));
+}
 
 CostModel fit_cost_model(Results results, const FitOptions& options) {
   CostModel model{.warnings = std::move(results.warnings)};

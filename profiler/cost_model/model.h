@@ -46,6 +46,8 @@ struct MethodModel {
 };
 
 struct CostModel {
+  std::string_view unit() const;
+
   // Those with a fit of either kind, in the order of the results.
   std::vector<MethodModel> methods;
   double memory_mib = 0;

@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "profiler/files/json.h"
+#include "profiler/profile.h"
 #include "runtime/error.h"
 #include "runtime/files.h"
 #include "runtime/text.h"
@@ -122,6 +123,7 @@ class Reader {
   // Returns what the user should know of the row, if anything.
   static std::string_view add(const Row& row, Series& series) {
     const double batch = row.positive("batch_size").value_or(0);
+    if (row.text("unit") == rate_unit(false)) series.counts_images = false;
     if (row.has_failed()) {
       ++series.failed_runs;
       return {};

@@ -32,6 +32,7 @@ struct Series {
   std::vector<Point> step_ms;
   std::vector<Point> peak_mib;
   int64_t failed_runs = 0;
+  bool counts_images = true;
 
   bool is_baseline() const { return method == kBaseline; }
   std::string title() const;

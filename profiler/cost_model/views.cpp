@@ -106,7 +106,7 @@ std::vector<ChartRow> charts_of(const CostModel& model) {
       rows.push_back({setting->title(),
                       {{"batch", "step time, ms"},
                        {"batch", "peak memory, MiB"},
-                       {"batch", "throughput, img/s"}}});
+                       {"batch", fmt::format("throughput, {}", model.unit())}}});
     }
     const auto as_is = [](double, double value) { return value; };
     std::vector<Chart>& charts = rows.back().charts;
@@ -128,6 +128,7 @@ std::string format_cost_model_json(const CostModel& model) { return dump_json(en
 
 std::string format_cost_model_page(const CostModel& model) {
   Json data = encode(model);
+  data["unit"] = model.unit();
   for (size_t i = 0; i < model.methods.size(); ++i) {
     data["fits"][i].update({{"setting", model.methods[i].series.setting.title()},
                             {"verdict", verdict_of(model.methods[i])}});

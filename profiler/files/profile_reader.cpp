@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <unordered_map>
 #include <unordered_set>
 
 #include "profiler/files/json.h"
@@ -43,17 +44,31 @@ std::optional<Span> longest_span(const Json& places) {
   return longest;
 }
 
-std::vector<Operand> decode_operands(const Json& ids, const Json& shapes, const Json& variables) {
+// Gives the tensors' ids numbers, in the order that they are met.
+using TensorNumbers = std::unordered_map<std::string, int64_t>;
+
+std::vector<Operand> decode_operands(const Json& ids, const Json& shapes, const Json& variables,
+                                     TensorNumbers& numbers) {
   std::vector<Operand> operands;
   for (const Json& id : ids) {
-    const Json& layout = member_or_null(
-        member_or_null(variables.at(id.get_ref<const std::string&>()), "mem_plan"), "layout");
+    const auto& key = id.get_ref<const std::string&>();
+    const Json& variable = variables.at(key);
+    const Json& layout = member_or_null(member_or_null(variable, "mem_plan"), "layout");
     const size_t number = operands.size();
     Operand& operand = operands.emplace_back();
+    operand.id = numbers.try_emplace(key, std::ssize(numbers)).first->second;
+    if (const Json& name = member_or_null(variable, "name"); name.is_string()) operand.name = name;
     if (layout.is_object()) operand.dtype = layout.at("dtype");
     if (number < shapes.size()) shapes.at(number).get_to(operand.shape);
   }
   return operands;
+}
+
+std::vector<Stretch> decode_stretches(const Json& owner) {
+  std::vector<Stretch> stretches;
+  for (const Json& pair : member_or_null(owner, "stretches_s"))
+    stretches.push_back({seconds(pair.at(0)), seconds(pair.at(1))});
+  return stretches;
 }
 
 void decode_extra(const Json& extra, KernelRecord& kernel) {
@@ -65,6 +80,8 @@ void decode_extra(const Json& extra, KernelRecord& kernel) {
   kernel.slowest = seconds(extra.at("slowest_s"));
   kernel.idle = seconds(extra.at("idle_s"));
   kernel.layout_copy = seconds(extra.at("layout_copy_s"));
+  kernel.loops = seconds(extra.value("loops_s", 0.0));
+  kernel.stretches = decode_stretches(extra);
   double total = 0;
   for (const Json& source : extra.at("sources")) {
     kernel.sources.push_back(
@@ -74,7 +91,7 @@ void decode_extra(const Json& extra, KernelRecord& kernel) {
   if (std::abs(total - 1) > 1e-6) fail("its sources' shares sum to {}", total);
 }
 
-KernelRecord decode_kernel(const Json& file, const std::string& id) try {
+KernelRecord decode_kernel(const Json& file, const std::string& id, TensorNumbers& numbers) try {
   const Json& graph = file.at("graph_exec");
   const Json& times = file.at("profiler");
   const Json& entry = graph.at("operator").at(id);
@@ -84,9 +101,9 @@ KernelRecord decode_kernel(const Json& file, const std::string& id) try {
       .name = entry.at("name"),
       .type = entry.at("type"),
       .inputs = decode_operands(entry.at("input"), member_or_null(footprint, "in_shapes"),
-                                graph.at("var")),
+                                graph.at("var"), numbers),
       .outputs = decode_operands(entry.at("output"), member_or_null(footprint, "out_shapes"),
-                                 graph.at("var")),
+                                 graph.at("var"), numbers),
       .device = longest_span(member_or_null(times.at("device"), id)),
       .host = longest_span(member_or_null(times.at("host"), id))};
   if (const Json& flops = member_or_null(footprint, "computation"); !flops.is_null()) {
@@ -110,8 +127,9 @@ std::vector<KernelRecord> decode_kernels(const Json& file) {
   const Json& graph = file.at("graph_exec");
   std::vector<KernelRecord> kernels;
   std::unordered_set<std::string> seen;
+  TensorNumbers numbers;
   const auto add = [&](const std::string& id) {
-    if (seen.insert(id).second) kernels.push_back(decode_kernel(file, id));
+    if (seen.insert(id).second) kernels.push_back(decode_kernel(file, id, numbers));
   };
   for (const Json& id : member_or_null(graph, "comp_seq")) add(id);
   for (const auto& [id, entry] : graph.at("operator").items()) add(id);
@@ -174,6 +192,11 @@ void decode_additions(const Json& file, Profile& profile) {
   profile.input_seconds = seconds(steps.at("input_s"));
   profile.tail_seconds = seconds(steps.at("tail_s"));
   profile.slow_rank_seconds = seconds(steps.value("slow_rank_wait_s", 0.0));
+  profile.stretches = decode_stretches(steps);
+  for (const KernelRecord& kernel : profile.kernels) {
+    if (!profile.stretches.empty() && kernel.stretches.size() != profile.stretches.size())
+      fail("operator {:?} has other stretches than the steps", kernel.id);
+  }
   decode_memory(file.at("memory"), profile);
 }
 

@@ -25,6 +25,16 @@ std::pair<Json, Json> add_operands(const std::vector<Operand>& operands, Json& v
   return {std::move(ids), std::move(shapes)};
 }
 
+// In whole nanoseconds, which take half the digits.
+Json encode_stretches(const std::vector<Stretch>& stretches) {
+  const auto rounded = [](double seconds) {
+    return std::max(std::round(seconds * 1e9), 0.0) / 1e9;
+  };
+  Json pairs = Json::array();
+  for (const auto& [seconds, idle] : stretches) pairs.push_back({rounded(seconds), rounded(idle)});
+  return pairs;
+}
+
 Json encode_extra(const KernelRecord& kernel) {
   Json extra{{"op", kernel.op},
              {"algorithm", kernel.algorithm},
@@ -33,7 +43,9 @@ Json encode_extra(const KernelRecord& kernel) {
              {"fastest_s", kernel.fastest},
              {"slowest_s", kernel.slowest},
              {"idle_s", kernel.idle},
-             {"layout_copy_s", kernel.layout_copy}};
+             {"layout_copy_s", kernel.layout_copy},
+             {"loops_s", kernel.loops},
+             {"stretches_s", encode_stretches(kernel.stretches)}};
   for (const auto& [layer, phase, share] : kernel.sources) {
     extra["sources"].push_back({{"layer", layer}, {"phase", phase}, {"share", share}});
   }
@@ -114,6 +126,7 @@ std::string format_profile(const Profile& profile) {
         {"unrecorded_step_s", profile.unrecorded_step_seconds},
         {"input_s", profile.input_seconds},
         {"tail_s", profile.tail_seconds},
+        {"stretches_s", encode_stretches(profile.stretches)},
         {"slow_rank_wait_s", profile.slow_rank_seconds}}}};
   if (const std::optional<MachineLimits>& limits = profile.limits) {
     file["machine"]["limits"] = {{"flops", limits->flops},

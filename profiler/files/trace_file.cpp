@@ -3,6 +3,8 @@
 #include <fmt/format.h>
 
 #include <cmath>
+#include <numeric>
+#include <utility>
 
 #include "profiler/files/json.h"
 
@@ -85,20 +87,16 @@ class TraceWriter {
     }
   }
 
+  // A counter's event gives all of its series: one that is left out would read as zero.
   void count_memory(double time, const BytesByRole& bytes) {
-    Json changed = Json::object();
-    int64_t total = 0;
-    for (size_t role = 0; role < bytes.size(); ++role) {
-      total += bytes.at(role);
-      if (bytes.at(role) != counted_.at(role)) changed[kRoleNames.at(role)] = bytes.at(role);
-    }
-    if (changed.empty()) return;
-    changed["all tensors"] = total;
-    counted_ = bytes;
+    if (std::exchange(counted_, bytes) == bytes) return;
+    Json series{{"all tensors", std::accumulate(bytes.begin(), bytes.end(), int64_t{0})}};
+    for (size_t role = 0; role < static_cast<size_t>(Role::kArena); ++role)
+      series[kRoleNames.at(role)] = bytes.at(role);
     add({{"ph", "C"},
          {"name", "memory"},
          {"ts", nanoseconds(time) / 1e3},
-         {"args", std::move(changed)}});
+         {"args", std::move(series)}});
   }
 
   const Profile& profile_;

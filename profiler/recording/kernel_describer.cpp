@@ -13,21 +13,16 @@ constexpr size_t kMostLayersInName = 3;
 // In the text of a loop program.
 constexpr std::string_view kCodedLoad = " codes[";
 
-std::string dtype_name(DType dtype) {
-  return std::array{"Float32", "BFloat16", "Float16", "Int64", "Uint8", "Bool"}.at(
-      static_cast<size_t>(dtype));
-}
-
 std::string type_name(const Launch& launch) {
   static const std::map<std::string_view, std::string_view> kTypes{
-      {"conv2d", "ConvolutionForward"},
-      {"conv2d_statistics", "ConvolutionForward"},
+      {"conv2d", kConvolutionType},
+      {"conv2d_statistics", kConvolutionType},
       {"conv2d_grad_input", "ConvolutionBackwardData"},
       {"conv2d_grad_weight", "ConvolutionBackwardFilter"},
-      {"fused_conv2d", "ConvolutionForward"},
+      {"fused_conv2d", kConvolutionType},
       {"fused_conv2d_grad_input", "ConvolutionBackwardData"},
       {"fused_conv2d_grad_weight", "ConvolutionBackwardFilter"},
-      {"matmul", "MatrixMul"},
+      {"matmul", kProductType},
       {"batch_norm", "BatchNormForward"},
       {"batch_norm_grad", "BatchNormBackward"},
       {"max_pool2d", "PoolingForward"},
@@ -35,8 +30,8 @@ std::string type_name(const Launch& launch) {
       {"max_pool2d_grad", "PoolingBackward"},
       {"avg_pool2d_grad", "PoolingBackward"},
       {"sgd_update", "AddUpdate"},
-      {"fused", "JITExecutor"},
-      {"fused_batch", "JITExecutor"},
+      {"fused", kGeneratedType},
+      {"fused_batch", kGeneratedType},
       {"quantize", kQuantizeType},
       {"reserve_pool", kQuantizeType},
       {"swap_out", kSwapType},
@@ -92,8 +87,8 @@ std::string name_of(const std::vector<Source>& sources, std::string_view op) {
 }  // namespace
 
 Operand KernelDescriber::operand(const LaunchedOperand& launched, std::string name) {
-  return {next_id_++, std::move(name), dtype_name(launched.type->dtype()), launched.type->shape(),
-          launched.type->strides()};
+  return {next_id_++, std::move(name), std::string(dtype_name(launched.type->dtype())),
+          launched.type->shape(), launched.type->strides()};
 }
 
 KernelRecord KernelDescriber::describe(const Launch& launch) {

@@ -2,9 +2,11 @@
 
 #include <algorithm>
 
+#include "profiler/analysis/statistics.h"
 #include "profiler/recording/kernel_describer.h"
 #include "profiler/recording/memory_recorder.h"
 #include "runtime/error.h"
+#include "runtime/layer_names.h"
 #include "runtime/scoped_value.h"
 #include "runtime/stopwatch.h"
 
@@ -31,6 +33,9 @@ class StepTimer : public Observer {
   // Tuning runs kernels outside any launch.
   void copied_layout(double seconds) override {
     if (samples_.size() > ops_.size()) samples_.back().layout_copy += seconds;
+  }
+  void ran_fused_loops(double seconds) override {
+    if (samples_.size() > ops_.size()) samples_.back().loops += seconds;
   }
 
   int64_t kernels() const { return std::ssize(ops_); }
@@ -95,6 +100,13 @@ std::vector<double> over_steps(const std::vector<StepSample>& steps, auto&& figu
   return values;
 }
 
+std::vector<Stretch> stretch_means(std::span<const double> seconds, std::span<const double> idle) {
+  std::vector<Stretch> stretches;
+  for (const auto [first, size] : stretches_of(seconds.size()))
+    stretches.push_back({mean(seconds.subspan(first, size)), mean(idle.subspan(first, size))});
+  return stretches;
+}
+
 void summarize(const std::vector<StepSample>& steps, size_t number, KernelRecord& record) {
   const auto samples = [&](auto&& figure) {
     return over_steps(steps, [&](const StepSample& step) {
@@ -107,14 +119,34 @@ void summarize(const std::vector<StepSample>& steps, size_t number, KernelRecord
   record.device = Span{median(device)};
   record.fastest = std::ranges::min(device);
   record.slowest = std::ranges::max(device);
-  record.idle = median(
-      samples([](Sample now, Sample before) { return now.device_start - before.device_end; }));
+  const std::vector<double> idle =
+      samples([](Sample now, Sample before) { return now.device_start - before.device_end; });
+  record.idle = median(idle);
+  record.stretches = stretch_means(device, idle);
+  record.loops = median(samples([](Sample now, Sample) { return now.loops; }));
   record.layout_copy = median(samples([](Sample now, Sample) { return now.layout_copy; }));
   const double lead =
       median(samples([](Sample now, Sample before) { return now.host_start - before.host_end; }));
   record.host =
       Span{lead + median(samples([](Sample now, Sample) { return now.host_end - now.host_start; })),
            lead};
+}
+
+// An exporter that folds a weight gives it a number for a name. Its update then goes with the layer
+// that first reads it.
+void place_nameless_updates(Profile& profile) {
+  std::unordered_map<std::string, std::string> readers;
+  for (KernelRecord& kernel : profile.kernels) {
+    for (const Operand& input : kernel.inputs) {
+      if (input.name.starts_with("onnx::") || input.name.starts_with("val_"))
+        readers.try_emplace(input.name, module_path(kernel.sources[0].layer));
+    }
+    for (Source& source : kernel.sources) {
+      const auto reader = readers.find(source.layer);
+      if (source.phase == "update" && reader != readers.end())
+        source.layer = reader->second + '.' + source.layer;
+    }
+  }
 }
 
 }  // namespace
@@ -168,10 +200,15 @@ Profile Recorder::profile() const {
   using Step = const StepSample&;
   profile.step_seconds =
       over_steps(steps_, [](Step step) { return step.input_seconds + step.seconds; });
-  profile.input_seconds = median(over_steps(steps_, [](Step step) { return step.input_seconds; }));
-  profile.tail_seconds = median(over_steps(steps_, [](Step step) {
+  const std::vector<double> inputs =
+      over_steps(steps_, [](Step step) { return step.input_seconds; });
+  const std::vector<double> tails = over_steps(steps_, [](Step step) {
     return std::max(step.seconds - step.kernels.back().device_end, 0.0);
-  }));
+  });
+  profile.input_seconds = median(inputs);
+  profile.tail_seconds = median(tails);
+  profile.stretches = stretch_means(inputs, tails);
+  place_nameless_updates(profile);
   return profile;
 }
 

@@ -13,6 +13,7 @@ struct KernelSample {
   double device_start = 0;
   double device_end = 0;
   double layout_copy = 0;
+  double loops = 0;
 };
 
 struct StepSample {

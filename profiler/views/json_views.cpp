@@ -7,6 +7,7 @@
 #include <numeric>
 #include <unordered_map>
 
+#include "profiler/analysis/fusion_stops.h"
 #include "profiler/analysis/memory_account.h"
 #include "profiler/analysis/roofline.h"
 #include "profiler/files/json.h"
@@ -53,6 +54,27 @@ Json encode(const DiffPart& part) {
           {"gain_s", part.gain()}};
 }
 
+Json with_interval(const DiffPart& part) {
+  Json fields = encode(part);
+  fields["low_s"] = part.interval().low;
+  fields["high_s"] = part.interval().high;
+  return fields;
+}
+
+Json encode(const StopTotal& total) {
+  return {{"reason", total.reason.name},
+          {"explanation", total.reason.explanation},
+          {"places", total.places},
+          {"bytes", total.bytes}};
+}
+
+Json encode(const FusionStop& stop) {
+  return {{"tensor", stop.tensor->name}, {"shape", stop.tensor->shape},
+          {"writer", stop.writer->name}, {"writer_type", stop.writer->type},
+          {"reader", stop.reader->name}, {"reader_type", stop.reader->type},
+          {"reason", stop.reason.name},  {"bytes", stop.bytes}};
+}
+
 Json encode(const LayerDiff& layer) {
   Json fields = encode(static_cast<const DiffPart&>(layer));
   Json& gains = fields["gain_by_cause_s"] = Json::object();
@@ -85,6 +107,14 @@ Json encode_all(const auto& items) {
   Json list = Json::array();
   for (const auto& item : items) list.push_back(encode(item));
   return list;
+}
+
+Json encode_fusion(const Profile& profile, const Query& query) {
+  const FusionStops stops = find_fusion_stops(profile, query);
+  return {{"bytes", stops.bytes},
+          {"step_bytes", stops.step_bytes},
+          {"reasons", encode_all(stops.reasons)},
+          {"stops", encode_all(stops.places)}};
 }
 
 Json encode_memory(const Profile& profile, size_t most_tensors) {
@@ -172,14 +202,14 @@ std::string describe_shapes(const KernelRecord& kernel) {
   return fmt::format("{} -> {}", list(kernel.inputs), list(kernel.outputs));
 }
 
-std::string profile_json(const Profile& profile, const Query& query,
-                         const std::optional<MachineLimits>& limits,
-                         const std::vector<Projection>& projections) {
+std::string profile_json(const Profile& profile, const Query& query, const Extras& extras) {
+  const auto& [limits, projections, has_fusion] = extras;
   Json all = encode_summary(profile);
   all["device"] = encode_all(select_rows(profile, query, Clock::kDevice));
   all["host"] = encode_all(select_rows(profile, query, Clock::kHost));
   all["memory"] = encode_memory(profile, query.top);
   if (!projections.empty()) all["projection"] = encode_all(projections);
+  if (has_fusion) all["fusion"] = encode_fusion(profile, query);
   if (limits) {
     all["limits"] = encode(*limits);
     all["roofline"] = encode_all(roofline(profile, query, *limits));
@@ -188,13 +218,15 @@ std::string profile_json(const Profile& profile, const Query& query,
 }
 
 std::string diff_json(const Diff& diff) {
+  Json causes = Json::array();
+  for (const DiffPart& cause : diff.causes) causes.push_back(with_interval(cause));
   return dump_json({{"format_version", kVersion},
-                    {"step", encode(diff.step)},
-                    {"causes", encode_all(diff.causes)},
+                    {"step", with_interval(diff.step)},
+                    {"causes", std::move(causes)},
                     {"layers", encode_all(diff.layers)},
                     {"startup", encode(diff.startup)},
                     {"payback_steps", diff.payback_steps ? Json(*diff.payback_steps) : Json()},
-                    {"within_noise", diff.is_within_noise},
+                    {"within_noise", diff.is_within_noise()},
                     {"warnings", diff.warnings}});
 }
 
@@ -211,6 +243,7 @@ std::string page_json(const Profile& profile, const MachineLimits& limits) {
   all["limits"] = encode(limits);
   all["layers"] = encode_layers(profile);
   all["memory"] = encode_memory(profile, kMostTensorsInPage);
+  if (profile.run) all["fusion"] = encode_fusion(profile, {.top = kMostTensorsInPage});
   all["timeline"] = encode_timeline(profile);
   return dump_json(all);
 }

@@ -8,10 +8,14 @@
 
 namespace tandem::profiler {
 
-// With limits, it has the roofline too.
-std::string profile_json(const Profile& profile, const Query& query,
-                         const std::optional<MachineLimits>& limits,
-                         const std::vector<Projection>& projections);
+// The analyses that are given only when asked for.
+struct Extras {
+  // For the roofline.
+  std::optional<MachineLimits> limits;
+  std::vector<Projection> projections;
+  bool has_fusion = false;
+};
+std::string profile_json(const Profile& profile, const Query& query, const Extras& extras);
 std::string diff_json(const Diff& diff);
 
 // Every kernel, the time of each layer and phase, and the memory's timeline.

@@ -15,6 +15,9 @@ const char* const kWidgets =
 #include "profiler/widgets.js.inc"
     ;
 const char* const kProfilePage =
+#include "profiler/layer_bars.js.inc"
+// These two use it.
+#include "profiler/diff_page.js.inc"
 #include "profiler/profile_page.js.inc"
     ;
 

@@ -9,7 +9,8 @@ namespace tandem::profiler {
 // script finds the data, which is JSON, in `DATA`, and builds the body.
 std::string make_page(std::string_view script, std::string_view data);
 
-// Its data is {"profiles": [page_json, ...], "diff": diff_json or null}.
+// Its data is {"profiles": [page_json, ...], "diff": diff_json or null}, with "comparison" if the
+// sides took turns.
 std::string_view profile_script();
 
 }  // namespace tandem::profiler

@@ -1,54 +1,9 @@
-// The page of `tandem profile --html` and `tandem diff --html`.
+// The page of `tandem profile --html`, and the lower part of a diff's.
 
 (() => {
   const { COLOURS, add, choice, figure, plain, plot, section, table } = Widgets;
+  const { groupBy, layerBars, ms, sum } = Layers;
   const MIB = 2 ** 20;
-  const MOST_BARS = 60;
-  const ms = (seconds) => (seconds === null ? Number.NaN : 1000 * seconds);
-  const sum = (values) => values.reduce((total, value) => total + value, 0);
-
-  // Names are keys of a Map: an object has keys of its own, such as "constructor".
-  function groupBy(items, key) {
-    const groups = new Map();
-    for (const item of items) {
-      if (!groups.has(key(item))) groups.set(key(item), []);
-      groups.get(key(item)).push(item);
-    }
-    return groups;
-  }
-
-  // Stacked bars for the layers, cut to a depth that the reader chooses. A part has a layer's
-  // `name`, a `series` and `seconds`.
-  function layerBars(parent, parts, axisTitle) {
-    const depths = [1, 2, 3, Number.POSITIVE_INFINITY];
-    const at = (depth) => groupBy(parts, ({ name }) => name.split(".").slice(0, depth).join("."));
-    const total = (group) => sum(group.map(({ seconds }) => seconds));
-    const allSeries = [...new Set(parts.map(({ series }) => series))];
-    function draw(index) {
-      const all = [...at(depths[index])];
-      const largest = [...all].sort((a, b) => Math.abs(total(b[1])) - Math.abs(total(a[1])));
-      const kept = new Set(largest.slice(0, MOST_BARS));
-      const layers = all.filter((layer) => kept.has(layer));
-      const traces = allSeries.map((name) => ({
-        type: "bar",
-        name: plain(name),
-        x: layers.map(([layer]) => plain(layer)),
-        y: layers.map(([, group]) => ms(total(group.filter(({ series }) => series === name)))),
-      }));
-      const note =
-        layers.length < all.length ? `the largest ${layers.length} of ${all.length}` : "";
-      plot(holder, traces, {
-        barmode: "relative",
-        showlegend: true,
-        xaxis: { type: "category", automargin: true, title: { text: note } },
-        yaxis: { title: { text: axisTitle } },
-      });
-    }
-    const first = at(2).size <= MOST_BARS ? 1 : 0;
-    choice(parent, "Parts of the name", ["1", "2", "3", "all"], first, draw);
-    const holder = add(parent, "div");
-    draw(first);
-  }
 
   function showKernels(parent, profile) {
     const part = section(
@@ -165,6 +120,44 @@
     table(part, columns, memory.tensors);
   }
 
+  function showFusion(parent, { fusion, limits }) {
+    const part = section(
+      parent,
+      "fusion",
+      "Where fusion stopped",
+      `Tensors that pass from one kernel to another are ${figure(fusion.bytes / MIB)} of the ` +
+        `${figure(fusion.step_bytes / MIB)} MiB that a step reads and writes. ` +
+        "ms is their time at the memory's bandwidth.",
+    );
+    const cost = [
+      { title: "MiB", number: (row) => row.bytes / MIB },
+      { title: "ms", number: (row) => ms(row.bytes / limits.bytes_per_second) },
+    ];
+    const why = { title: "why", text: (row) => row.reason };
+    table(
+      part,
+      [
+        why,
+        ...cost,
+        { title: "places", number: (row) => row.places, whole: true },
+        { title: "explanation", text: (row) => row.explanation, wraps: true },
+      ],
+      fusion.reasons,
+    );
+    add(part, "p", "The places:");
+    table(
+      part,
+      [
+        { title: "written by", text: (row) => `${row.writer} [${row.writer_type}]` },
+        { title: "read by", text: (row) => `${row.reader} [${row.reader_type}]` },
+        { title: "shape", text: (row) => row.shape.join("x") },
+        ...cost,
+        why,
+      ],
+      fusion.stops,
+    );
+  }
+
   function showProfile(parent, profile) {
     for (const old of parent.querySelectorAll(".js-plotly-plot")) Plotly.purge(old);
     parent.replaceChildren();
@@ -190,74 +183,15 @@
     );
     showRoofline(parent, profile);
     if (profile.memory) showMemory(parent, profile);
+    if (profile.fusion) showFusion(parent, profile);
     showKernels(parent, profile);
   }
 
-  function showWaterfall(parent, diff) {
-    const causes = diff.causes.filter((cause) => cause.first_s !== 0 || cause.second_s !== 0);
-    const changes = causes.map((cause) => -ms(cause.gain_s));
-    const ends = [ms(diff.step.first_s), ms(diff.step.second_s)];
-    const levels = changes.map((_, index) => ends[0] + sum(changes.slice(0, index + 1)));
-    const [low, high] = [Math.min(...ends, ...levels), Math.max(...ends, ...levels)];
-    const margin = Math.max(high - low, high / 100) / 3;
-    const trace = {
-      type: "waterfall",
-      x: ["A", ...causes.map((cause) => cause.name), "B"],
-      y: [ends[0], ...changes, 0],
-      measure: ["absolute", ...causes.map(() => "relative"), "total"],
-      text: [ends[0], ...changes, ends[1]].map(figure),
-      textposition: "outside",
-      decreasing: { marker: { color: COLOURS[2] } },
-      increasing: { marker: { color: COLOURS[5] } },
-      totals: { marker: { color: COLOURS[0] } },
-    };
-    plot(add(parent, "div"), [trace], {
-      xaxis: { automargin: true },
-      yaxis: {
-        range: [Math.max(low - margin, 0), high + margin],
-        title: { text: "ms a step (the axis is cut)" },
-      },
-    });
-  }
-
-  function showDiff(parent, diff, profiles) {
-    const gain = diff.step.gain_s;
-    add(
-      parent,
-      "h1",
-      `B takes ${figure(ms(Math.abs(gain)))} ms ${gain >= 0 ? "less" : "more"} a step than A`,
-    );
-    add(parent, "p", `A: ${profiles[0].title}`);
-    add(parent, "p", `B: ${profiles[1].title}`);
-    if (diff.payback_steps !== null)
-      add(parent, "p", `The faster one repays its start-up after ${diff.payback_steps} steps.`);
-    const noise = diff.within_noise
-      ? ["the ranges of the step times overlap, so the gap may be noise"]
-      : [];
-    for (const warning of [...diff.warnings, ...noise])
-      add(parent, "p", `Warning: ${warning}.`, "warning");
-    showWaterfall(section(parent, "waterfall", "The gap by cause", "From A's step to B's."), diff);
-
-    const part = section(parent, "gains", "The gap by layer", "Above zero, B is faster.");
-    const parts = diff.layers.flatMap(({ name, gain_by_cause_s }) =>
-      Object.entries(gain_by_cause_s).map(([series, seconds]) => ({ name, series, seconds })),
-    );
-    parts.sort((a, b) => Number(a.name > b.name) - Number(a.name < b.name));
-    layerBars(part, parts, "ms gained");
-    const columns = [
-      { title: "layer", text: (row) => row.name },
-      { title: "A ms", number: (row) => ms(row.first_s) },
-      { title: "B ms", number: (row) => ms(row.second_s) },
-      { title: "ms gained", number: (row) => ms(row.gain_s) },
-    ];
-    table(part, columns, diff.layers);
-  }
-
-  const { profiles, diff } = DATA;
+  const { profiles, diff, comparison } = DATA;
   document.title = diff ? "Tandem: two profiles" : `Tandem: ${profiles[0].title}`;
   const main = add(document.body, "main");
   if (diff) {
-    showDiff(main, diff, profiles);
+    showDiff(main, diff, profiles, comparison);
     choice(add(main, "h2"), "Profile", ["A", "B"], 1, (index) =>
       showProfile(holder, profiles[index]),
     );

@@ -3,17 +3,24 @@
 globalThis.DATA = JSON.parse(document.getElementById("data").textContent);
 
 globalThis.Widgets = (() => {
-  // Okabe and Ito's palette, which colour-blind readers can tell apart.
+  // From Okabe and Ito's palette, which colour-blind readers can tell apart. Its green and its
+  // vermilion mean faster and slower on every page, and nothing else.
   const COLOURS = [
     "#0072b2",
     "#e69f00",
-    "#009e73",
     "#56b4e9",
     "#cc79a7",
-    "#d55e00",
+    "#332288",
     "#b8a800",
-    "#777777",
+    "#444444",
+    "#999999",
   ];
+  const VERDICT_COLOURS = {
+    faster: "#009e73",
+    slower: "#d55e00",
+    same: "#777777",
+    undecided: "#777777",
+  };
   const ROWS_AT_A_TIME = 200;
 
   function add(parent, tag, text = "", className = "") {
@@ -53,6 +60,17 @@ globalThis.Widgets = (() => {
     Plotly.react(holder, traces, { ...usual, ...layout }, { responsive: true, displaylogo: false });
   }
 
+  // Each estimate has a `value`, and a `low` and a `high` that may be unknown.
+  function errorBars(estimates) {
+    const reach = (from, to) => (Number.isFinite(from) && Number.isFinite(to) ? to - from : 0);
+    return {
+      array: estimates.map(({ value, high }) => reach(value, high)),
+      arrayminus: estimates.map(({ value, low }) => reach(low, value)),
+      thickness: 1.5,
+      color: "#1c2430",
+    };
+  }
+
   function choice(parent, label, options, first, onChange) {
     const menu = add(add(parent, "label", label), "select");
     for (const option of options) add(menu, "option", option);
@@ -69,10 +87,11 @@ globalThis.Widgets = (() => {
 
   function addRow(body, columns, row) {
     const line = add(body, "tr");
-    for (const { text, number, whole, link } of columns) {
+    for (const { text, number, whole, link, wraps } of columns) {
       const cell = add(line, "td", "", number ? "number" : "");
       const content = number ? (whole ? String : figure)(number(row)) : text(row);
       cell.title = content;
+      if (wraps) cell.style.whiteSpace = "normal";
       if (link?.(row)) add(cell, "a", content).href = link(row);
       else cell.textContent = content;
     }
@@ -123,5 +142,5 @@ globalThis.Widgets = (() => {
     draw();
   }
 
-  return { COLOURS, add, choice, figure, plain, plot, section, table };
+  return { COLOURS, VERDICT_COLOURS, add, choice, errorBars, figure, plain, plot, section, table };
 })();

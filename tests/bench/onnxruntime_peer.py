@@ -1,9 +1,5 @@
-"""Times a model's inference in ONNX Runtime, with all of its graph optimisations.
+"""Times a model's inference in ONNX Runtime, with all of its graph optimisations."""
 
-It prints the part of Tandem's report that versus_pytorch.py reads.
-"""
-
-import json
 import sys
 import tempfile
 from pathlib import Path
@@ -14,7 +10,8 @@ import torch
 # Imported first, it would load the system's C++ library, which is too old for PyTorch.
 import onnxruntime
 
-from pytorch_peer import make_model, parse_options, time_on_cpu
+from peer import parse_options, print_report, take_turns
+from pytorch_peer import classes_of, make_model, time_on_cpu
 
 
 def main() -> None:
@@ -35,9 +32,9 @@ def main() -> None:
 
     if not all(step().isfinite().all() for _ in range(options.warm_up_iter)):
         sys.exit("ONNX Runtime's output is not finite")
-    seconds = time_on_cpu(step, options.run_iter)
+    seconds = take_turns(options, lambda count: time_on_cpu(step, count))
     threads = session.get_session_options().intra_op_num_threads
-    print(json.dumps({"step_s": seconds, "config": {"threads": threads}}))
+    print_report(options, seconds, threads, classes_of(model))
 
 
 if __name__ == "__main__":

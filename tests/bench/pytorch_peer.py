@@ -1,20 +1,19 @@
-"""Times a model's training step in PyTorch, at its best.
-
-It prints the part of Tandem's report that versus_pytorch.py reads.
-"""
+"""Times a model's training step in PyTorch, at its best."""
 
 import argparse
 import ctypes
 import itertools
-import json
 import os
+import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Callable
 
 import torch
 import torchvision
 
+from peer import parse_options, print_report, take_turns
 from preact import STAGES, preact_resnet
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
@@ -38,10 +37,13 @@ def make_model(name: str) -> torch.nn.Module:
     return preact_resnet(name) if name in STAGES else torchvision.models.get_model(name)
 
 
-def make_step(options: argparse.Namespace) -> Step:
+def classes_of(model: torch.nn.Module) -> int:
+    return len(model.get_parameter("fc.bias"))
+
+
+def make_step(model: torch.nn.Module, options: argparse.Namespace) -> Step:
     device, size = options.device, options.image_size
-    model = make_model(options.model)
-    classes = len(model.get_parameter("fc.bias"))
+    classes = classes_of(model)
     model = model.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
     sgd = torch.optim.SGD(model.parameters(), options.lr, 0.9, weight_decay=1e-4, fused=True)
     scaler = torch.amp.GradScaler(device, enabled=options.dtype == "fp16")
@@ -83,42 +85,60 @@ def time_on_gpu(step: Step, count: int) -> list[float]:
     return [start.elapsed_time(end) / 1000 for start, end in itertools.pairwise(marks)]
 
 
-def parse_options(description: str | None) -> argparse.Namespace:
-    parser = argparse.ArgumentParser(description=description)
-    for flag in ["--batch-size", "--image-size", "--threads", "--warm-up-iter", "--run-iter"]:
-        parser.add_argument(flag, type=int, required=True)
-    for flag in ["--model", "--dtype", "--device"]:
-        parser.add_argument(flag, required=True)
-    parser.add_argument("--lr", type=float, required=True)
-    parser.add_argument("--compile", action="store_true")
-    parser.add_argument("--num-gpu", type=int, default=1, help="the ranks that torchrun starts")
-    return parser.parse_args()
+def run_rank(options: argparse.Namespace, rank: int, store: str) -> None:
+    torch.set_num_threads(max(options.threads // options.num_gpu, 1))
+    if options.num_gpu > 1:
+        if options.device == "cuda":
+            torch.cuda.set_device(rank)
+        library = "gloo" if options.device == "cpu" else "nccl"
+        torch.distributed.init_process_group(library, store, world_size=options.num_gpu, rank=rank)
+    torch.backends.cudnn.benchmark = True
+    # Tandem's fp32 is strict unless it is told otherwise.
+    torch.backends.cudnn.allow_tf32 = False
+
+    model = make_model(options.model)
+    step = make_step(model, options)
+    for _ in range(options.warm_up_iter - 1):
+        step()
+    if not step().isfinite():
+        sys.exit("PyTorch's loss is not finite")
+
+    def time_steps(count: int) -> list[float]:
+        """Every rank takes as many as rank 0 says."""
+        counts = [count]
+        if options.num_gpu > 1:
+            torch.distributed.broadcast_object_list(counts)
+        return (time_on_cpu if options.device == "cpu" else time_on_gpu)(step, counts[0])
+
+    if rank == 0:
+        seconds = take_turns(options, time_steps)
+        print_report(options, seconds, torch.get_num_threads(), classes_of(model))
+    while time_steps(0):
+        pass
+    if options.num_gpu > 1:
+        torch.distributed.destroy_process_group()
 
 
 def main() -> None:
     options = parse_options(__doc__)
     if options.device == "cpu" and not malloc_is_tcmalloc():
         sys.exit("tcmalloc is not loaded, and PyTorch without it would be too easy to beat")
-    torch.set_num_threads(max(options.threads // options.num_gpu, 1))
-    rank = int(os.environ.get("RANK", "0"))
-    if options.num_gpu > 1:
-        if options.device == "cuda":
-            torch.cuda.set_device(rank)
-        torch.distributed.init_process_group("gloo" if options.device == "cpu" else "nccl")
-    torch.backends.cudnn.benchmark = True
-    # Tandem's fp32 is strict unless it is told otherwise.
-    torch.backends.cudnn.allow_tf32 = False
-
-    step = make_step(options)
-    for _ in range(options.warm_up_iter - 1):
-        step()
-    if not step().isfinite():
-        sys.exit("PyTorch's loss is not finite")
-    seconds = (time_on_cpu if options.device == "cpu" else time_on_gpu)(step, options.run_iter)
-    if rank == 0:
-        print(json.dumps({"step_s": seconds, "config": {"threads": torch.get_num_threads()}}))
-    if options.num_gpu > 1:
-        torch.distributed.destroy_process_group()
+    if "PEER_RANK" in os.environ:
+        return run_rank(options, int(os.environ["PEER_RANK"]), os.environ["PEER_STORE"])
+    # torchrun would give each rank a process group of its own, which would not sleep between turns.
+    with tempfile.TemporaryDirectory() as folder:
+        store = f"file://{folder}/store"
+        others = [
+            subprocess.Popen(
+                sys.orig_argv, env=os.environ | {"PEER_RANK": str(rank), "PEER_STORE": store}
+            )
+            for rank in range(1, options.num_gpu)
+        ]
+        try:
+            run_rank(options, 0, store)
+        finally:
+            for other in others:
+                other.kill()
 
 
 if __name__ == "__main__":

@@ -74,7 +74,7 @@ def measure(
         ]
         command += [f"--input={model.with_suffix('.input.safetensors')}", f"--output={output}"]
         command += [f"--run-iter={steps}", f"--warm-up-iter={warm_up}"]
-    report, _ = run([*command, f"--threads={options.threads}"], {})
+    report = run([*command, f"--threads={options.threads}"])
     return 1000 * float(statistics.median(json.loads(report)["step_s"]))
 
 

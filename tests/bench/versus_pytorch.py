@@ -1,7 +1,7 @@
 """Times training steps in Tandem and in PyTorch (channels_last, fused SGD, tcmalloc on a CPU).
 
-Machines drift, so the runners take turns, each in a fresh process, and a ratio is always between
-two runs of the same round. With --compiled, it is to the faster of PyTorch's two modes.
+Machines drift, so `tandem compare` has each mode take turns with the peer, step by step. With
+--compiled, the peer is the faster of PyTorch's two modes.
 With --ranks, PyTorch uses DistributedDataParallel, and "ideal" is the last mode on one such rank,
 times the ranks. With --only-inference, the peer is ONNX Runtime.
 """
@@ -9,6 +9,7 @@ times the ranks. With --only-inference, the peer is ONNX Runtime.
 import argparse
 import json
 import os
+import shlex
 import statistics
 import subprocess
 import sys
@@ -16,18 +17,13 @@ import tempfile
 from dataclasses import asdict, dataclass
 from importlib import metadata
 from pathlib import Path
+from typing import Any
 
 PEERS = ["pytorch", "compiled", "onnxruntime"]
 MODES = ["eager", "static", "fastrun", "jit"]
 MODELS = [f"resnet{depth}" for depth in (18, 34, 50, 101, 152)]
 MODELS += [f"preact_resnet{depth}" for depth in (20, 56, 110, 164)]
 TCMALLOC = Path(os.environ.get("TCMALLOC", f"{sys.prefix}/lib/libtcmalloc_minimal.so.4"))
-
-
-@dataclass(frozen=True)
-class Measurement:
-    ips: float
-    peak_rss_mib: float
 
 
 @dataclass(frozen=True)
@@ -48,6 +44,7 @@ class Spread:
 class Row:
     name: str
     ips: Spread
+    # With its 95% interval.
     ratio: Spread
     peak_rss_mib: float
     ips_by_round: list[float]
@@ -81,9 +78,9 @@ def parse_options() -> argparse.Namespace:
     add("--only-inference", action="store_true", help="in fp32, on one rank of a CPU")
     add("--modes", type=mode_list, default=",".join(MODES), help="Tandem's modes to time")
     add("-n", "--ranks", type=positive, default=1, help="processes, which share the threads")
-    add("--rounds", type=positive, default=3, help="turns for each runner")
-    add("--warm-up", type=positive, default=2, help="untimed steps in a turn")
-    add("--steps", type=positive, default=3, help="timed steps in a turn")
+    add("--rounds", type=positive, default=5, help="processes for each runner")
+    add("--warm-up", type=positive, default=2, help="untimed steps of a process")
+    add("--steps", type=positive, default=4, help="timed steps of a process")
     add("--threads", type=positive, help="for both sides; without it, the CPU quota")
     add("--json", action="store_true", help="print the results as JSON")
     options = parser.parse_args()
@@ -94,92 +91,114 @@ def parse_options() -> argparse.Namespace:
     return options
 
 
-def run(command: list[str], environment: dict[str, str]) -> tuple[str, float]:
-    """Returns the command's output and its peak RSS in MiB, as the kernel saw it."""
-    with tempfile.TemporaryFile("w+") as errors:
-        process = subprocess.Popen(
-            command, env=os.environ | environment, stdout=subprocess.PIPE, stderr=errors, text=True
-        )
-        assert process.stdout is not None
-        with process.stdout:
-            output = process.stdout.read()
-        _, status, usage = os.wait4(process.pid, 0)
-        process.returncode = os.waitstatus_to_exitcode(status)
-        if process.returncode != 0:
-            errors.seek(0)
-            sys.exit(f"{' '.join(command)} ended with {process.returncode}:\n{errors.read()}")
-    return output, usage.ru_maxrss / 1024
+def run(command: list[str]) -> str:
+    result = subprocess.run(command, capture_output=True, text=True, check=False)
+    if result.returncode != 0:
+        sys.exit(f"{shlex.join(command)} ended with {result.returncode}:\n{result.stderr}")
+    return result.stdout
 
 
 def default_threads(tandem: Path) -> int:
     """Tandem's own default, which heeds a container's quota."""
     flags = ["--model=preact_resnet20", "--image-size=8", "-b2", "--run-iter=1", "--json"]
-    output, _ = run([str(tandem), "--device=cpu", *flags], {})
+    output = run([str(tandem), "--device=cpu", *flags])
     return int(json.loads(output)["config"]["threads"])
 
 
-def measure(name: str, options: argparse.Namespace) -> Measurement:
-    threads_each = max(options.threads // options.ranks, 1)
-    ranks = 1 if name == "ideal" else options.ranks
+def side_of(name: str, options: argparse.Namespace, folder: Path) -> tuple[Path, str]:
+    """The program and its own flags."""
+    if name == "ideal":
+        return options.tandem, f"--mode={options.modes[-1]} -n1 --threads={threads_each(options)}"
+    if name not in PEERS:
+        return options.tandem, f"--mode={name}"
+    script = Path(__file__).with_name(
+        "onnxruntime_peer.py" if name == "onnxruntime" else "pytorch_peer.py"
+    )
+    preloads = name != "onnxruntime" and options.device == "cpu"
+    words = [
+        "env",
+        *([f"LD_PRELOAD={TCMALLOC}"] if preloads else []),
+        sys.executable,
+        "-B",
+        str(script),
+    ]
+    program = folder / name
+    program.write_text(f'#!/bin/sh\nexec {shlex.join(words)} "$@"\n')
+    program.chmod(0o700)
+    return program, "--compile" if name == "compiled" else ""
+
+
+def threads_each(options: argparse.Namespace) -> int:
+    return int(max(options.threads // options.ranks, 1))
+
+
+def compare(first: str, second: str, options: argparse.Namespace) -> Any:
     flags = [
-        f"--num-gpu={ranks}",
+        f"--num-gpu={options.ranks}",
         f"--model={options.model}",
         f"--batch-size={options.batch_size}",
         f"--image-size={options.image_size}",
         f"--dtype={options.dtype}",
         f"--device={options.device}",
-        f"--threads={threads_each * ranks}",
+        f"--threads={threads_each(options) * options.ranks}",
         f"--warm-up-iter={options.warm_up}",
         f"--run-iter={options.steps}",
+        f"--repeats={options.rounds}",
+        "--seconds=24h",
         "--lr=0.001",
+        *(["--only-inference=yes"] if options.only_inference else []),
     ]
-    if name == "onnxruntime":
-        script = Path(__file__).with_name("onnxruntime_peer.py")
-        output, rss = run([sys.executable, "-B", str(script), *flags], {})
-    elif name in PEERS:
-        script = Path(__file__).with_name("pytorch_peer.py")
-        flags += ["--compile"] if name == "compiled" else []
-        preload = {"LD_PRELOAD": str(TCMALLOC)} if options.device == "cpu" else {}
-        torchrun = ["-m", "torch.distributed.run", "--standalone", f"--nproc-per-node={ranks}"]
-        launcher = [sys.executable, "-B", *(torchrun if ranks > 1 else [])]
-        output, rss = run([*launcher, str(script), *flags], preload)
-    else:
-        mode = options.modes[-1] if name == "ideal" else name
-        flags += ["--only-inference"] if options.only_inference else []
-        output, rss = run([str(options.tandem), f"--mode={mode}", "--json", *flags], {})
-    report = json.loads(output)
-    if report["config"]["threads"] != threads_each:
-        sys.exit(f"{name} ran on {report['config']['threads']} threads, not {threads_each}")
-    return Measurement(
-        options.ranks * options.batch_size / statistics.median(report["step_s"]), rss
+    print(f"{second} against {first}", file=sys.stderr)
+    with tempfile.TemporaryDirectory() as folder:
+        for side, name in [("first", first), ("second", second)]:
+            program, own = side_of(name, options, Path(folder))
+            flags += [f"--{side}-program={program}", f"--{side}={own} "]
+        result = json.loads(run([str(options.tandem), "compare", "--json", *flags]))
+    for side, name in [("first", first), ("second", second)]:
+        if result[side]["threads"] != threads_each(options):
+            sys.exit(
+                f"{name} ran on {result[side]['threads']} threads, not {threads_each(options)}"
+            )
+    if not result["took_turns"]:
+        print(f"warning: {result['warnings'][-1]}", file=sys.stderr)
+    return result
+
+
+def row_of(name: str, sides: list[Any], ratio: Spread, scale: int = 1) -> Row:
+    by_round = [scale * ips for side in sides for ips in side["ips_by_round"]]
+    ips = Spread(
+        scale * statistics.median(side["ips"] for side in sides), min(by_round), max(by_round)
     )
+    return Row(name, ips, ratio, max(side["peak_rss_bytes"] for side in sides) / 2**20, by_round)
 
 
-def take_turns(options: argparse.Namespace) -> dict[str, list[Measurement]]:
-    names = [
-        *(["onnxruntime"] if options.only_inference else PEERS[: 1 + options.compiled]),
-        *options.modes,
-        *(["ideal"] if options.ranks > 1 else []),
+def ratio_of(result: Any, scale: float = 1) -> Spread:
+    """One round gives no interval."""
+    value = result["speed_up"]
+    return Spread(*(scale * (end or value) for end in (value, result["low"], result["high"])))
+
+
+def take_turns(options: argparse.Namespace) -> list[Row]:
+    peer = "onnxruntime" if options.only_inference else "pytorch"
+    slower_peer = []
+    if options.compiled:
+        result = compare("pytorch", "compiled", options)
+        ratio = ratio_of(result)
+        if ratio.median > 1:
+            inverse = Spread(1 / ratio.median, 1 / ratio.high, 1 / ratio.low)
+            peer, slower_peer = "compiled", [row_of("pytorch", [result["first"]], inverse)]
+        else:
+            slower_peer = [row_of("compiled", [result["second"]], ratio)]
+    names = [*options.modes, *(["ideal"] if options.ranks > 1 else [])]
+    results = {name: compare(peer, name, options) for name in names}
+    rows = [
+        row_of(peer, [result["first"] for result in results.values()], Spread(1, 1, 1)),
+        *slower_peer,
     ]
-    results: dict[str, list[Measurement]] = {name: [] for name in names}
-    for index in range(options.rounds):
-        first = index % len(names)
-        for name in names[first:] + names[:first]:
-            results[name].append(result := measure(name, options))
-            print(f"round {index + 1}: {name} {result.ips:.2f} img/s", file=sys.stderr)
-    return results
-
-
-def best_peer_by_round(results: dict[str, list[Measurement]]) -> list[float]:
-    peers = [runs for name, runs in results.items() if name in PEERS]
-    return [max(result.ips for result in turns) for turns in zip(*peers, strict=True)]
-
-
-def summarize(name: str, runs: list[Measurement], peer: list[float]) -> Row:
-    ips = [result.ips for result in runs]
-    ratios = [ours / theirs for ours, theirs in zip(ips, peer, strict=True)]
-    rss = max(result.peak_rss_mib for result in runs)
-    return Row(name, Spread.of(ips), Spread.of(ratios), rss, ips)
+    for name, result in results.items():
+        scale = options.ranks if name == "ideal" else 1
+        rows.append(row_of(name, [result["second"]], ratio_of(result, scale), scale))
+    return rows
 
 
 def print_table(rows: list[Row], options: argparse.Namespace) -> None:
@@ -189,9 +208,9 @@ def print_table(rows: list[Row], options: argparse.Namespace) -> None:
         f"{options.model}, batch {options.batch_size}, {size}x{size}, {options.dtype},"
         f" {options.device}, {options.threads} threads,"
         f" {options.ranks} ranks, {peer} {metadata.version(peer)};"
-        f" median (range) of {options.rounds} rounds of {options.steps} steps\n"
+        f" {options.rounds} rounds of {options.steps} steps that take turns\n"
     )
-    print(f"{'':11} {'img/s':>28} {'ratio to the peer':>22} {'peak RSS MiB':>13}")
+    print(f"{'':11} {'img/s (range)':>28} {'ratio (95% interval)':>22} {'peak RSS MiB':>13}")
     for row in rows:
         ratio = "" if row.name in PEERS else str(row.ratio)
         print(f"{row.name:11} {row.ips!s:>28} {ratio:>22} {row.peak_rss_mib:13.0f}")
@@ -205,8 +224,7 @@ def main() -> None:
         sys.exit(f"--tandem {options.tandem} is not a program")
     options.tandem = options.tandem.absolute()
     options.threads = options.threads or default_threads(options.tandem)
-    results = take_turns(options)
-    rows = [summarize(name, runs, best_peer_by_round(results)) for name, runs in results.items()]
+    rows = take_turns(options)
     if options.json:
         config = vars(options) | {"torch": metadata.version("torch")}
         if options.only_inference:

@@ -3,6 +3,8 @@
 import json
 from pathlib import Path
 
+import pytest
+
 from browser import column, needs_chromium, opened
 from command import TINY, tandem, tandem_json
 
@@ -18,7 +20,10 @@ def test_the_diff_page_draws_everything_and_its_table_sorts() -> None:
         for section in ("waterfall", "gains", "layers", "roofline", "memory"):
             assert page.locator(f"#{section} .trace").count() > 0, section
         heights = page.evaluate("document.querySelector('#waterfall .js-plotly-plot').data[0].y")
-        assert abs(sum(heights) - 1000 * diff["step"]["second_s"]) < 1e-6
+        assert [sum(heights[:-1]), heights[-1]] == pytest.approx(
+            [1000 * diff["step"]["gain_s"]] * 2
+        )
+        assert "saved" in column(page, "fusion", "why")
 
         for order in (True, False):
             page.locator("#kernels").get_by_role("button", name="GB/s").click()

@@ -116,7 +116,32 @@ def test_the_diff_sums_to_the_gap(runs: Path) -> None:
     assert fusion["second_s"] > 0
     assert diff["warnings"] == []
     tuned = tandem_json("diff", runs / "static.dump-prof", runs / "fastrun.dump-prof")
-    assert tuned["causes"][0] == {"name": "fusion", "first_s": 0, "second_s": 0, "gain_s": 0}
+    assert [tuned["causes"][0][key] for key in ("name", "first_s", "second_s")] == ["fusion", 0, 0]
+
+
+def test_a_fused_convolution_meets_the_one_that_it_replaced() -> None:
+    for mode, name in [("eager", "direct"), ("jit", "winograd")]:
+        tandem(
+            f"{TINY} --mode {mode} --algorithm layer1.*={name} --run-iter 9 --dump-prof {mode}.json"
+        )
+    layers = {layer["name"]: layer for layer in tandem_json("diff eager.json jit.json")["layers"]}
+    assert set(layers["layer1.1.conv1"]["gain_by_cause_s"]) >= {"convolution algorithms", "fusion"}
+
+
+def test_fusion_says_where_it_stopped_and_why(runs: Path) -> None:
+    unfused, fused = (
+        tandem_json("profile --fusion -t 0", runs / f"{mode}.dump-prof")["fusion"]
+        for mode in ("static", "jit")
+    )
+    for fusion in (unfused, fused):
+        for parts in (fusion["reasons"], fusion["stops"]):
+            assert sum(part["bytes"] for part in parts) == fusion["bytes"]
+    assert fused["bytes"] < unfused["bytes"] <= unfused["step_bytes"]
+    reasons = [{part["reason"] for part in fusion["reasons"]} for fusion in (unfused, fused)]
+    assert "fusion is off" in reasons[0] - reasons[1]
+    assert {"saved", "reduction"} <= reasons[1]
+    assert "why fusion stopped" in tandem("profile --fusion", runs / "jit.dump-prof").stdout
+    assert "MegEngine's" in refusal("profile --fusion", SAMPLES / "megengine.json")
 
 
 def test_the_diff_warns_of_other_threads_and_precision(runs: Path) -> None:
@@ -133,8 +158,9 @@ def test_the_trace_has_slices_in_order_and_a_memory_track(runs: Path) -> None:
     kernels = [event for event in events if "algorithm" in event.get("args", {})]
     assert len(kernels) == 3 * summary["kernels"]
     assert all(a["ts"] + a["dur"] <= b["ts"] + 1e-6 for a, b in itertools.pairwise(kernels))
-    live = [event["args"]["all tensors"] for event in events if event["ph"] == "C"]
-    assert max(live) == summary["memory"]["peak_bytes"]
+    counters = [event["args"] for event in events if event["ph"] == "C"]
+    assert max(counter["all tensors"] for counter in counters) == summary["memory"]["peak_bytes"]
+    assert len({frozenset(counter) for counter in counters}) == 1
 
 
 def test_bad_files_are_refused_and_kept(runs: Path) -> None:

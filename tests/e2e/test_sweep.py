@@ -61,19 +61,41 @@ def test_it_prints_a_table_for_each_metric_and_the_time_left(grid: Path) -> None
         r"Training\nmode .*95% interval(.*\n){9}\nInference\n", (grid / "stdout").read_text()
     )
     assert re.search(
-        r"static, batch 4, 3 ranks: repeat 2/2; about [\d:]+ left", (grid / "stderr").read_text()
+        r"eager and static, batch 4, 3 ranks: repeat 2/2; about [\d:]+ left",
+        (grid / "stderr").read_text(),
     )
 
 
 @needs_chromium
 def test_the_page_plots_and_links_each_profile(grid: Path) -> None:
     with opened(grid / "report.html") as page:
-        assert page.locator("#training .js-plotly-plot").count() == 2
+        assert page.locator("#training .js-plotly-plot").count() == 3
+        assert page.locator("#training .barlayer .point").count() == 4
         assert page.locator("#inference .scatterlayer .trace").count() == 8
         assert column(page, "cells", "status") == ["ok"] * 8
-        links = [link.get_attribute("href") for link in page.locator("#cells a").all()]
-    assert len(set(links)) == 16
+        links = [link.get_attribute("href") for link in page.locator("table a").all()]
+    assert len(set(links)) == 2 * 8 + 4
     assert all((grid / link).is_file() for link in links)
+
+
+def test_the_modes_of_a_group_take_turns_in_training_and_in_inference(grid: Path) -> None:
+    cells = parse_json((grid / "sweep.json").read_text())["cells"]
+    rounds = [[run["round"] for run in cell["runs"]] for cell in cells]
+    assert rounds[0::2] == rounds[1::2]
+    assert len({number for numbers in rounds for number in numbers} - {0}) == 4 * 3
+    for run in (run for cell in cells for run in cell["runs"][1:]):
+        # Two epochs of three steps count, and short steps share a turn.
+        assert 2 <= len(run["training_turns"]) <= 6
+        assert 2 <= len(run["inference_turns"]) <= 6
+
+
+@needs_chromium
+def test_one_batch_size_gives_bars_with_intervals() -> None:
+    tandem(f"sweep {TINY} -o out --modes eager,static,static --duration 3s --repeats 2")
+    with opened("out/report.html") as page:
+        assert page.locator("#training .barlayer .errorbar").count() == 2 + 3
+        assert page.locator("#training .scatterlayer .trace").count() == 0
+    assert "leave out --run-iter" in refusal(f"{QUICK} --duration 3s")
 
 
 def test_the_default_is_the_four_modes_and_one_repeat_has_no_interval(empty_cache: Path) -> None:
@@ -110,7 +132,7 @@ def test_it_tells_bad_cells_apart_and_goes_on() -> None:
 def test_it_resumes_with_nothing_lost(fate: int) -> None:
     flags = f"{QUICK} --modes eager,static --repeats 3"
     with started(flags) as (sweep,):
-        eventually(Path("out/runs/eager-b4-n1.1.log").exists)
+        eventually(Path("out/runs/eager-b4-n1.2.log").exists)
         running = children(sweep.pid)
         sweep.send_signal(fate)
         assert ending(sweep, 20)[0] == (130 if fate == signal.SIGINT else -9)
@@ -142,8 +164,9 @@ def test_a_sweep_of_bad_input_exits_2() -> None:
     assert "absent" in tandem(f"{QUICK} --modes jit --data absent", code=2).stdout
 
 
-def write_report(name: str, steps: list[float]) -> None:
+def write_report(name: str, steps: list[float], **config: object) -> None:
     report = parse_json(SAMPLE_REPORT.read_text())
+    report["config"] |= config
     Path(name).write_text(json.dumps(report | {"step_s": steps, "step_images": [8] * len(steps)}))
 
 
@@ -160,8 +183,34 @@ def write_report(name: str, steps: list[float]) -> None:
 def test_the_gate_has_three_answers(steps: list[float], code: int, verdict: str) -> None:
     write_report("a.json", [1.0, 1.001, 0.999, 1.0])
     write_report("b.json", steps)
-    assert tandem_json("diff a.json b.json --fail-over 2%", code=code)["verdict"] == verdict
-    assert "95% interval" in tandem("diff a.json b.json").stdout
+    assert (
+        tandem_json("diff a.json b.json --fail-over 2% --drift 0%", code=code)["verdict"] == verdict
+    )
+    assert "interval" in tandem("diff a.json b.json").stdout
+
+
+@pytest.mark.parametrize(("cost", "code"), [(0.8, 0), (1.0, 4), (1.15, 4), (1.5, 1)])
+def test_two_steady_runs_may_still_differ_by_the_machines_drift(cost: float, code: int) -> None:
+    write_report("a.json", [1.0] * 20)
+    write_report("b.json", [cost] * 20)
+    result = tandem_json("diff a.json b.json --fail-over 2%", code=code)
+    assert result["speed_up"] == pytest.approx(1 / cost)
+    assert result["slowdown"]["value"] == pytest.approx(cost - 1)
+
+
+def test_runs_of_different_work_are_refused() -> None:
+    write_report("a.json", [1.0] * 3)
+    for change, trait in [
+        ({"only_inference": True}, "the task differs: training against inference"),
+        ({"run_step": False}, "training with no update"),
+        ({"image_size": [5, 5]}, "the sample differs"),
+    ]:
+        write_report("b.json", [1.0] * 3, **change)
+        assert trait in refusal("diff a.json b.json")
+    write_report("b.json", [1.0] * 3, dtype="bf16")
+    assert tandem_json("diff a.json b.json")["warnings"] == [
+        "the precision differs: fp32 against bf16"
+    ]
 
 
 def test_a_projection_is_called_one(grid: Path) -> None:

@@ -70,7 +70,7 @@ class FusedConvolutions : public testing::Test {
       const std::string name = choose(graph, node);
       for (const bool is_steady : {false, true}) {
         problem.has_steady_weight = is_steady;
-        runner.policy().pinned[problem.text()] = name;
+        runner.policy().remembered[problem.text()] = name;
       }
     }
   }

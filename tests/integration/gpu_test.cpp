@@ -77,7 +77,7 @@ TEST_F(Gpu, FusedStatisticsCompeteWithAPlainConvolution) {
   for (const Trial& trial : record.trials) {
     if (!trial.rejection.empty()) continue;
     StepRunner pinned(function, {.opt_level = 3, .fast_run = true});
-    pinned.policy().pinned = {{record.problem, trial.algorithm}};
+    pinned.policy().remembered = {{record.problem, trial.algorithm}};
     EXPECT_TRUE(all_close(pinned.run(inputs), expected, 1e-2)) << trial.algorithm;
     EXPECT_EQ(pinned.choices().at(record.problem), trial.algorithm);
   }

@@ -1,76 +1,116 @@
+#include <fmt/format.h>
+
 #include <random>
+#include <set>
 
 #include "integration/flag_values.h"
 #include "integration/harness/cell_results.h"
 #include "integration/harness/sweep_folder.h"
+#include "integration/harness/turn_order.h"
+#include "integration/shell_words.h"
 #include "tests/support/errors.h"
 #include "tests/support/files.h"
 
 namespace tandem {
 namespace {
 
-// Of `runs` timed runs for each cell, whose speeds scatter by 3% around `ips`.
+using testing::ElementsAre;
+
+// The machine's speed changes by up to `drift` from round to round, and a turn's by 2%.
 Sweep finished(const SweepOptions& options, const std::function<double(const Cell&)>& ips,
-               std::mt19937& random) {
+               std::mt19937& random, double drift, bool takes_turns = true) {
   Sweep sweep{.cells = make_cells(options)};
-  std::normal_distribution<double> noise(1, 0.03);
-  while (Cell* cell = sweep.next_cell()) {
-    cell->runs.push_back({.status = "ok",
-                          .training_ips = ips(*cell) * noise(random),
-                          .inference_ips = 30 * noise(random)});
+  std::normal_distribution<double> noise(1, 0.02);
+  std::uniform_real_distribution<double> machine(1 - drift, 1 + drift);
+  for (int64_t round = 1; !sweep.next_round().empty(); ++round) {
+    const double speed = machine(random);
+    for (Cell* cell : sweep.next_round()) {
+      Measurement run{.status = "ok",
+                      .training_ips = ips(*cell) * speed * noise(random),
+                      .round = takes_turns ? round : 0};
+      for (int lap = 0; lap < 10; ++lap)
+        run.training_turns.push_back(noise(random) / (ips(*cell) * speed));
+      cell->runs.push_back(run);
+    }
   }
   return sweep;
 }
 
-TEST(Statistics, GivesStudentsInterval) {
-  // The logarithms are -1, 0 and 1, and t is 4.3027 for two degrees of freedom.
-  const Estimate rate = estimate_rate(std::array{std::exp(-1.0), 1.0, std::exp(1.0)});
-  EXPECT_NEAR(rate.value, 3 / (1 + 2 * std::cosh(1.0)), 1e-12);
-  EXPECT_NEAR(std::log(rate.high / rate.value), 4.3027 / std::sqrt(3.0), 1e-4);
-  EXPECT_TRUE(std::isnan(estimate_rate(std::array{2.0}).low));
-  EXPECT_FALSE(estimate_ratio(std::array{1.0}, std::array{9.0, 9.1}).excludes(1));
-}
-
 TEST(Sweep, CallsFewEqualModesDifferentAndFindsARealGap) {
   std::mt19937 random(1);
-  int false_alarms = 0;
-  int found = 0;
-  for (int trial = 0; trial < 400; ++trial) {
-    const Sweep same = finished(
-        {.modes = {"jit", "jit", "jit"}, .batch_sizes = {1, 2}}, [](const Cell&) { return 10; },
-        random);
-    false_alarms += std::ranges::any_of(summarize_sweep(same), [](const CellResult& result) {
-      return std::ranges::any_of(result.metrics, [](const MetricResult& m) {
-        return m.speed_up && m.verdict() != "within noise";
-      });
-    });
-    const Sweep apart = finished(
-        {.modes = {"eager", "jit"}}, [](const Cell& cell) { return cell.mode == "jit" ? 13 : 10; },
-        random);
-    found += summarize_sweep(apart)[1].metrics[0].verdict() == "faster";
+  for (const bool takes_turns : {true, false}) {
+    int false_alarms = 0;
+    int found = 0;
+    const double gain = takes_turns ? 1.05 : 1.2;
+    for (int trial = 0; trial < 400; ++trial) {
+      const Sweep sweep = finished(
+          {.modes = {"eager", "static", "jit"}},
+          [&](const Cell& cell) { return cell.mode == "jit" ? 10 * gain : 10; }, random, 0.2,
+          takes_turns);
+      const std::vector<CellResult> results = summarize_sweep(sweep);
+      const std::string_view equal = results[1].metrics[0].verdict();
+      false_alarms += equal == "faster" || equal == "slower";
+      found += results[2].metrics[0].verdict() == "faster";
+    }
+    EXPECT_LE(false_alarms, 30);
+    EXPECT_GE(found, 380);
   }
-  EXPECT_LE(false_alarms, 20);
-  EXPECT_GE(found, 380);
 }
 
-TEST(Sweep, CellsTakeTurnsAndAFailedOneDropsOut) {
-  Sweep sweep{.repeats = 2, .cells = make_cells({.modes = {"eager", "static", "jit"}})};
-  std::string order;
-  while (Cell* cell = sweep.next_cell()) {
-    order += cell->mode[0];
-    cell->runs.push_back({order == "esjs" ? "failed" : "ok"});
+TEST(Sweep, TheCellsOfAGroupRunTogetherAndAFailedOneDropsOut) {
+  Sweep sweep{.repeats = 2,
+              .cells = make_cells({.modes = {"eager", "static", "jit"}, .batch_sizes = {1, 2}})};
+  std::vector<std::string> rounds;
+  while (!sweep.next_round().empty()) {
+    rounds.emplace_back();
+    for (Cell* cell : sweep.next_round()) {
+      rounds.back() += fmt::format("{}{}", cell->mode[0], cell->batch_size);
+      cell->runs.push_back({rounds.size() == 3 && cell->mode == "static" ? "failed" : "ok"});
+    }
   }
-  EXPECT_EQ(order,
-            "esj"
-            "sje"
-            "je");
+  EXPECT_THAT(rounds, ElementsAre("e1s1j1", "e2s2j2", "e1s1j1", "e2s2j2", "e1j1", "e2s2j2"));
+}
+
+TEST(Sweep, KeepsToItsDuration) {
+  Sweep sweep{.repeats = 6, .cells = make_cells({.batch_sizes = {1, 2}}), .duration_seconds = 400};
+  double spent = 0;
+  while (!sweep.next_round().empty()) {
+    const std::vector<Cell*> round = sweep.next_round();
+    const bool is_first = round[0]->runs.empty();
+    const double timed = is_first ? 3 : sweep.seconds_for(round) / 4;
+    for (Cell* cell : round) {
+      cell->runs.push_back(
+          {.status = "ok", .seconds = timed + (is_first ? 15 : 2), .timed_seconds = timed});
+      spent += cell->runs.back().seconds;
+    }
+  }
+  EXPECT_NEAR(spent, 400, 1);
+}
+
+TEST(TurnOrder, IsRandomAndBalanced) {
+  TurnOrder order(1);
+  std::set<std::vector<size_t>> seen;
+  for (int block = 0; block < 100; ++block) {
+    std::vector<size_t> lap = order.next_lap(3);
+    seen.insert(lap);
+    std::ranges::reverse(lap);
+    EXPECT_EQ(order.next_lap(3), lap);
+  }
+  EXPECT_EQ(seen.size(), 6);
+}
+
+TEST(ShellWords, SplitAtSpacesOutsideQuotes) {
+  EXPECT_THAT(split_words(" --mode  jit\t--data 'my images' --freeze=\"a b\" c\\ d"),
+              ElementsAre("--mode", "jit", "--data", "my images", "--freeze=a b", "c d"));
+  EXPECT_THAT(split_words(""), ElementsAre());
+  EXPECT_THAT([] { split_words("a\\"); }, FailsWith("backslash"));
 }
 
 TEST(Sweep, ScalingIsOverTheFewestRanks) {
   std::mt19937 random(1);
   const Sweep sweep = finished(
       {.modes = {"jit"}, .rank_counts = {4, 2}},
-      [](const Cell& cell) { return cell.ranks == 4 ? 30 : 20; }, random);
+      [](const Cell& cell) { return cell.ranks == 4 ? 30 : 20; }, random, 0);
   const std::vector<CellResult> results = summarize_sweep(sweep);
   EXPECT_NEAR(results[0].metrics[0].efficiency.value(), 0.75, 0.05);
   EXPECT_FALSE(results[1].metrics[0].efficiency);

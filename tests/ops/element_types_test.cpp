@@ -135,8 +135,9 @@ TEST_P(ElementTypes, EveryIntegerTypeMatchesTheReference) {
 TEST_P(ElementTypes, LongReductionsOfIntegersMergeExactly) {
   const Tensor x = random_integers(kI64, {40000, 3}, 3);
   const Shape values = elements(x);
-  const auto total =
-      static_cast<int64_t>(std::accumulate(values.begin(), values.end(), uint64_t{0}));
+  uint64_t wrapped = 0;
+  for (const int64_t value : values) wrapped += static_cast<uint64_t>(value);
+  const auto total = static_cast<int64_t>(wrapped);
   for (const RunMode& mode : modes_on(GetParam())) {
     const Tensors got =
         mode.run([](TensorSpan in) { return Tensors{sum(in[0]), max(in[0], {0, 1})}; }, {x});

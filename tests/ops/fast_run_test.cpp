@@ -156,9 +156,11 @@ TEST_F(FastRun, TheKeyNamesTheMachineAndTheLibrary) {
 
 TEST_F(FastRun, APinnedChoiceIsUsedWithoutTiming) {
   fakes_ = {{"quick"}, {"slow", 20ms}};
-  EXPECT_EQ(choose({.fast_run = true, .pinned = {{problem_->text(), "fake:slow"}}}), "fake:slow");
+  EXPECT_EQ(choose({.fast_run = true, .remembered = {{problem_->text(), "fake:slow"}}}),
+            "fake:slow");
   EXPECT_TRUE(runs_.empty());
-  EXPECT_EQ(choose({.fast_run = true, .pinned = {{problem_->text(), "fake:gone"}}}), "fake:quick");
+  EXPECT_EQ(choose({.fast_run = true, .remembered = {{problem_->text(), "fake:gone"}}}),
+            "fake:quick");
 }
 
 TEST(FastRunOnLargeBatches, SharesOneTimingAndChoosesForTheWholeBatch) {

@@ -42,7 +42,40 @@ TEST(Diff, GivesEachChangeItsCause) {
   EXPECT_EQ(gain(diff, Cause::kUnexplained), -0.25);
   EXPECT_EQ(layer_gain(diff, "bn"), 5 - 3);
   EXPECT_EQ(layer_gain(diff, "relu"), 3 - 1);
-  EXPECT_FALSE(diff.is_within_noise);
+  EXPECT_FALSE(diff.is_within_noise());
+}
+
+TEST(Diff, PartsAFusedConvolutionsGainIntoAlgorithmAndFusion) {
+  const Profile first = profile_of(
+      {kernel("conv1", "ConvolutionForward", 10, "onednn"), kernel("bn1", "BatchNormForward", 5),
+       kernel("conv2", "ConvolutionForward", 7, "direct"), kernel("bn2", "BatchNormForward", 3)});
+  const auto fused = [](const std::string& number, double seconds, const std::string& algorithm) {
+    KernelRecord record =
+        kernel("conv" + number, "ConvolutionForward", seconds, "fused:" + algorithm);
+    record.op = "conv, batch_norm";
+    record.sources = {{"conv" + number, "forward", 0.5}, {"bn" + number, "forward", 0.5}};
+    record.loops = 1;
+    return record;
+  };
+  const Diff diff =
+      diff_profiles(first, profile_of({fused("1", 5, "winograd"), fused("2", 8.5, "direct")}));
+  EXPECT_DOUBLE_EQ(gain(diff, Cause::kConvolutionAlgorithms), 10 - (5 - 1));
+  EXPECT_DOUBLE_EQ(gain(diff, Cause::kFusion), (5 - 1) + (7 + 3 - 8.5));
+  EXPECT_EQ(gain(diff, Cause::kUnexplained), 0);
+}
+
+TEST(Diff, TheRoundsGiveEachCauseItsInterval) {
+  std::vector<Diff> rounds;
+  for (const double seconds : {4, 5, 6}) {
+    rounds.push_back(
+        diff_profiles(profile_of({kernel("conv", "ConvolutionForward", 10, "direct")}),
+                      profile_of({kernel("conv", "ConvolutionForward", seconds, "winograd")})));
+  }
+  const Diff diff = mean_of_rounds(rounds);
+  const DiffPart& algorithms = diff.causes.at(static_cast<size_t>(Cause::kConvolutionAlgorithms));
+  EXPECT_DOUBLE_EQ(algorithms.gain(), 5);
+  EXPECT_NEAR(algorithms.reach, 4.3027 / std::sqrt(3.0), 1e-4);
+  EXPECT_DOUBLE_EQ(layer_gain(diff, "conv"), 5);
 }
 
 TEST(Diff, ExplainsNothingWhenOnlyTheTimesDiffer) {

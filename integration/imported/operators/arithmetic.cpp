@@ -61,7 +61,7 @@ Values modulo(const Call& call) {
 Tensor power_of_integers(const Tensor& base, const Tensor& exponent) {
   const DType wide = is_unsigned(exponent.dtype()) ? DType::kU64 : DType::kI64;
   const Tensor whole = cast(exponent, wide);
-  const Tensor exact = pow(cast(base, wide), whole);
+  Tensor exact = pow(cast(base, wide), whole);
   if (is_integer(exponent.dtype())) return exact;
   const Tensor rounded = pow(cast(base, DType::kF64), cast(exponent, DType::kF64));
   return where(equal(whole, exponent), exact, cast(rounded, wide));

@@ -1,6 +1,10 @@
 #include "ops/cpu/conv/pixel_loop.h"
 
+#include <random>
+
 #include "ops/cpu/codes/unpacking.h"
+#include "runtime/observer.h"
+#include "runtime/stopwatch.h"
 
 namespace tandem::conv {
 namespace {
@@ -74,6 +78,18 @@ bool is_plain_copy(const LoopProgram& program) {
          from.strides == to.strides;
 }
 
+// Only the thread that launched the kernel has the observer, and it stands for the others. The
+// clock would slow so short a call, so a few of them, at random, are timed for all.
+void run_observed(const TileFunction& function, const Tile& args, Observer& observer) {
+  constexpr int kCallsForOneTimed = 16;
+  thread_local std::minstd_rand random;
+  if (random() % kCallsForOneTimed != 0) return function(args);
+  const Stopwatch clock;
+  const double idle = clock.seconds();
+  function(args);
+  observer.ran_fused_loops(kCallsForOneTimed * std::max(clock.seconds() - 2 * idle, 0.0));
+}
+
 }  // namespace
 
 std::optional<int> plain_f32_input(const LoopProgram& prologue) {
@@ -120,8 +136,15 @@ void PixelLoop::run(const KernelArgs& args, int64_t first_pixel, int64_t pixels,
     first_elements[i] = first_pixel * nest_->columns + channels.begin;
   }
   if (function_) {
-    function_({pointers.data(), totals != nullptr ? totals + channels.begin : nullptr,
-               nest_->columns, 0, pixels, channels.size(), first_elements.data()});
+    const Tile tile{pointers.data(),
+                    totals != nullptr ? totals + channels.begin : nullptr,
+                    nest_->columns,
+                    0,
+                    pixels,
+                    channels.size(),
+                    first_elements.data()};
+    Observer* observer = current_observer();
+    observer != nullptr ? run_observed(function_, tile, *observer) : function_(tile);
   } else {
     const bool has_bias = options_.bias != FusedConv::kAbsent;
     (*copy_)(pointers[0], pointers[operands_.size() - 1], pixels, channels.size(),

@@ -102,8 +102,9 @@ class Device {
   Backend* backend_;
 };
 
-// The number of CPU threads that kernels use. It starts as the process's CPU quota. Set it before
-// compiling: a compiled function keeps the count it was compiled with.
+// The number of CPU threads that kernels use. It starts as OMP_NUM_THREADS, or else the process's
+// CPU quota, and is never more than OpenMP will give. Set it before compiling: a compiled function
+// keeps the count it was compiled with.
 int cpu_threads();
 void set_cpu_threads(int count);
 
