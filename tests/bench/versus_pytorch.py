@@ -210,7 +210,9 @@ def print_table(rows: list[Row], options: argparse.Namespace) -> None:
         f" {options.ranks} ranks, {peer} {metadata.version(peer)};"
         f" {options.rounds} rounds of {options.steps} steps that take turns\n"
     )
-    print(f"{'':11} {'img/s (range)':>28} {'ratio (95% interval)':>22} {'peak RSS MiB':>13}")
+    print(
+        f"{'':11} {'img/s (range of rounds)':>28} {'ratio (95% interval)':>22} {'peak RSS MiB':>13}"
+    )
     for row in rows:
         ratio = "" if row.name in PEERS else str(row.ratio)
         print(f"{row.name:11} {row.ips!s:>28} {ratio:>22} {row.peak_rss_mib:13.0f}")

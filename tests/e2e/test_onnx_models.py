@@ -159,19 +159,57 @@ def test_an_export_with_folded_batch_norm_trains_with_a_notice() -> None:
     )
 
 
+@pytest.fixture
+def bert_file() -> None:
+    export(small_bert(dropout=0.1), Path("m.onnx"), training=True)
+
+
+@pytest.mark.usefixtures("bert_file")
+def test_the_commands_that_inspect_a_step_take_a_model_file() -> None:
+    verified = tandem_json("verify -b 4 --model m.onnx")
+    assert verified["alike"]
+    assert verified["changes_compared"] > 20
+    assert tandem_json("tune -b 2 --model m.onnx")["convolutions"] == []
+
+    def planned(batch: int) -> int:
+        return tandem_json(f"plan -b {batch} --model m.onnx")["planned_bytes"]
+
+    assert planned(4) == tandem_json("-b 4 --run-iter 1 --model m.onnx")["memory"]["planned_bytes"]
+    largest = tandem_json("max-batch --memory-size 8MiB --confirm=no --model m.onnx")
+    assert planned(largest["max_batch_size"]) <= 8 << 20 < planned(2 * largest["max_batch_size"])
+    sweep = tandem_json("sweep --modes eager,static -b 2 --repeats 1 --run-iter 1 --model m.onnx")
+    assert [cell["status"] for cell in sweep["cells"]] == ["ok", "ok"]
+
+
 @pytest.mark.parametrize(
-    "command",
+    ("flags", "tolerance"),
     [
-        "verify -b 4",
-        "tune -b 2",
-        "plan",
-        "max-batch --memory-size 8MiB --confirm=no",
-        "sweep --modes eager,static -b 2 --repeats 1 --run-iter 1",
-        "-n 2 -b 2 --run-iter 2",
-        "-b 4 --run-iter 2 --dtype bf16 --opt-level 3",
-        "-b 4 --run-iter 2 --memory quantize --opt-level 3",
+        ("-n 2 -b 3", 1e-3),
+        ("--dtype bf16 --opt-level 3", 0.1),
+        ("--memory quantize --cabits 8 --opt-level 3", 0.1),
     ],
 )
-def test_every_command_takes_a_model_file(command: str) -> None:
-    export(small_bert(dropout=0.1), Path("m.onnx"), training=True)
-    assert tandem_json(f"{command} --model m.onnx")["format_version"] == 1
+def test_a_model_file_trains_alike_on_ranks_in_bf16_and_quantised(
+    flags: str, tolerance: float
+) -> None:
+    export(small_bert(), Path("m.onnx"), training=True)
+    step = f"--model m.onnx -b 6 {ONE_STEP}"
+    tandem(f"{step} --lr 0 --save start.safetensors")
+    tandem(f"{step} --lr 0.1 --save plain.safetensors")
+    tandem(f"{step} --lr 0.1 {flags} --save other.safetensors")
+    start, plain, other = (load_file(f"{name}.safetensors") for name in ("start", "plain", "other"))
+    names = [name for name in start if start[name].is_floating_point()]
+    assert 0 < error_of_change(start, other, plain, names) < tolerance
+
+
+@pytest.mark.usefixtures("bert_file")
+@pytest.mark.parametrize(
+    "flags", ["-n 2", "--dtype bf16 --opt-level 3", "--memory quantize --opt-level 3"]
+)
+def test_dropout_trains_on_ranks_in_bf16_and_quantised(flags: str) -> None:
+    step = "--model m.onnx -b 4 --run-iter 2 --warm-up=no --lr 0"
+    losses = tandem_json(f"{step} {flags}")["loss"]
+    # The batch and the weights stay, so only the mask can move the loss.
+    assert abs(losses[0] - losses[1]) > 1e-3
+    if flags != "-n 2":
+        assert losses == pytest.approx(tandem_json(step)["loss"], rel=0.02)

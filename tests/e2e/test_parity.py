@@ -58,8 +58,11 @@ def make_scheduler(case: Case, optimizer: torch.optim.Optimizer) -> Callable[[],
     return lambda: None
 
 
+@functools.cache
 def train_in_pytorch(case: Case) -> tuple[list[float], State]:
-    model = copy.deepcopy(initial_model(case.model))
+    """Unless it is held to bf16, the oracle computes in doubles, so that each error is Tandem's."""
+    dtype = torch.float32 if case.dtype == "bf16" else torch.float64
+    model = copy.deepcopy(initial_model(case.model)).to(dtype)
     optimizer = torch.optim.SGD(model.parameters(), case.lr, momentum=0.9, weight_decay=1e-2)
     advance_schedule = make_scheduler(case, optimizer)
     data = load_file("data.safetensors")
@@ -68,8 +71,8 @@ def train_in_pytorch(case: Case) -> tuple[list[float], State]:
         data["images"].split(case.batch), data["labels"].split(case.batch), strict=True
     ):
         with torch.autocast("cpu", torch.bfloat16, enabled=case.dtype == "bf16"):
-            logits = model(images)
-        loss = nn.functional.cross_entropy(logits.float(), labels, label_smoothing=case.smoothing)
+            logits = model(images.to(dtype))
+        loss = nn.functional.cross_entropy(logits.to(dtype), labels, label_smoothing=case.smoothing)
         optimizer.zero_grad()
         loss.backward()
         optimizer.step()

@@ -8,6 +8,7 @@ import skimage
 import torch
 import torchvision
 from huggingface_hub import hf_hub_download
+from huggingface_hub.errors import LocalEntryNotFoundError
 from PIL import Image
 from safetensors.torch import load_file, save_file
 from torchvision import transforms
@@ -25,7 +26,7 @@ ESPRESSO = 967
 def weights() -> str:
     try:
         return hf_hub_download("timm/resnet50.a1_in1k", "model.safetensors")
-    except Exception as error:  # The hub's client has no common base for its errors.
+    except LocalEntryNotFoundError as error:  # The hub is out of reach.
         pytest.skip(f"timm/resnet50.a1_in1k cannot be downloaded: {error}")
 
 
