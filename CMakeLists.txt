@@ -1,5 +1,8 @@
 cmake_minimum_required(VERSION 3.25)
 project(Tandem VERSION 0.1.0 LANGUAGES C CXX)
+if(POLICY CMP0207)
+  cmake_policy(SET CMP0207 NEW)
+endif()
 
 option(TANDEM_TESTS "Build the tests" ON)
 option(TANDEM_SANITIZE "Build with ASan and UBSan" OFF)
@@ -78,12 +81,12 @@ function(tandem_add_part name)
   endif()
 endfunction()
 
-# Generates NAME_generated.h from NAME.fbs in the current folder.
-function(tandem_add_schema name)
-  set(header ${CMAKE_CURRENT_BINARY_DIR}/${name}_generated.h)
-  add_custom_command(OUTPUT ${header} DEPENDS ${name}.fbs
-    COMMAND flatbuffers::flatc --cpp --cpp-std c++17 -o ${CMAKE_CURRENT_BINARY_DIR}
-            ${CMAKE_CURRENT_SOURCE_DIR}/${name}.fbs)
+# Generates FOLDER/NAME_generated.h from FOLDER/NAME.fbs, below the current folder.
+function(tandem_add_schema folder name)
+  set(schema ${CMAKE_CURRENT_SOURCE_DIR}/${folder}/${name}.fbs)
+  cmake_path(SET header NORMALIZE ${CMAKE_CURRENT_BINARY_DIR}/${folder}/${name}_generated.h)
+  add_custom_command(OUTPUT ${header} DEPENDS ${schema}
+    COMMAND flatbuffers::flatc --cpp --cpp-std c++17 -o ${CMAKE_CURRENT_BINARY_DIR}/${folder} ${schema})
   add_custom_target(tandem_schema_${name} DEPENDS ${header})
   add_dependencies(tandem_generated tandem_schema_${name})
 endfunction()
@@ -128,11 +131,19 @@ install(TARGETS tandem EXPORT Tandem RUNTIME_DEPENDENCY_SET needed)
 # What the system's own folders hold, such as the C library, stays the machine's.
 install(RUNTIME_DEPENDENCY_SET needed DESTINATION ${own_libraries}
         POST_EXCLUDE_REGEXES "^(/usr)?/lib(32|64)?/")
-install(EXPORT Tandem NAMESPACE Tandem:: FILE TandemConfig.cmake DESTINATION ${package_dir})
+install(EXPORT Tandem NAMESPACE Tandem:: FILE TandemTargets.cmake DESTINATION ${package_dir})
 write_basic_package_version_file(TandemConfigVersion.cmake COMPATIBILITY AnyNewerVersion)
-install(FILES ${PROJECT_BINARY_DIR}/TandemConfigVersion.cmake DESTINATION ${package_dir})
-install(FILES README.md CHANGELOG.md TYPE DOC)
-install(DIRECTORY docs TYPE DOC)
+install(FILES package/TandemConfig.cmake ${PROJECT_BINARY_DIR}/TandemConfigVersion.cmake
+        DESTINATION ${package_dir})
+# The libraries come from the environment that holds fmt.
+cmake_path(SET environment NORMALIZE ${fmt_DIR}/../../..)
+install(CODE "
+  cmake_policy(VERSION 3.25)
+  set(source [[${PROJECT_SOURCE_DIR}]])
+  set(environment [[${environment}]])
+  set(doc_dir [[${CMAKE_INSTALL_DOCDIR}]])
+  set(own_libraries [[${own_libraries}]])")
+install(SCRIPT package/install_docs.cmake SCRIPT package/install_notices.cmake)
 
 set(CPACK_GENERATOR TGZ)
 set(CPACK_PACKAGE_FILE_NAME tandem-${PROJECT_VERSION}-linux-x86_64)

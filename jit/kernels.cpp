@@ -2,10 +2,10 @@
 
 #include <atomic>
 
+#include "jit/core/once_map.h"
+#include "jit/cpu/host_code.h"
+#include "jit/cpu/tile_code.h"
 #include "jit/gpu/kernels.h"
-#include "jit/host_code.h"
-#include "jit/once_map.h"
-#include "jit/tile_code.h"
 #include "ops/cpu/codes/quantize.h"
 #include "ops/cpu/conv/families.h"
 #include "ops/cpu/tiled_loop.h"

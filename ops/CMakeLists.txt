@@ -1,7 +1,7 @@
 find_package(dnnl 3 CONFIG REQUIRED)
 
 find_package(hwy 1.2 CONFIG REQUIRED)
-tandem_add_schema(tuning_cache)
+tandem_add_schema(tuning tuning_cache)
 tandem_add_part(tandem_ops LINK DNNL::dnnl hwy::hwy flatbuffers::flatbuffers)
 # Their loops vectorise only at -O3, and only if comparisons are known not to trap.
 set_source_files_properties(cpu/interpreter.cpp cpu/pool.cpp cpu/movement.cpp cpu/conv/lookahead.cpp

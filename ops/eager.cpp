@@ -2,8 +2,8 @@
 
 #include <optional>
 
-#include "ops/apply.h"
-#include "ops/tensor_impl.h"
+#include "ops/core/apply.h"
+#include "ops/core/tensor_impl.h"
 
 namespace tandem {
 namespace {

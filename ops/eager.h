@@ -2,7 +2,7 @@
 
 #include <unordered_map>
 
-#include "ops/kernels/chooser.h"
+#include "ops/tuning/chooser.h"
 #include "runtime/observer.h"
 
 namespace tandem {

@@ -6,7 +6,7 @@
 #include "ops/defs/conv.h"
 #include "ops/defs/convert.h"
 #include "ops/defs/matmul.h"
-#include "ops/kernels/chooser.h"
+#include "ops/tuning/chooser.h"
 #include "runtime/stopwatch.h"
 
 namespace tandem {
@@ -62,7 +62,7 @@ MachineLimits measure_limits(Device device, DType dtype, bool tf32) {
     limits.noise =
         (seconds[seconds.size() - 1 - tenth] - seconds[tenth]) / seconds[seconds.size() / 2];
   };
-  const int64_t width = is_gpu(device) ? 64 : cpu_threads();
+  const int64_t width = target_of(device).width();
   const TensorType matrix(dtype, {2048, 2048});
   measure_flops(MatMul{}, {{dtype, {128 * width, 2048}}, matrix});
   // With no padding, every counted multiplication is done.

@@ -1,4 +1,4 @@
-tandem_add_schema(disk_cache)
+tandem_add_schema(. disk_cache)
 tandem_add_part(tandem_runtime LINK OpenMP::OpenMP_CXX flatbuffers::flatbuffers ZLIB::ZLIB)
 
 find_path(TANDEM_VALGRIND_DIR valgrind/memcheck.h REQUIRED)

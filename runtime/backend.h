@@ -7,12 +7,10 @@
 #include <string>
 
 #include "runtime/allocator.h"
+#include "runtime/target.h"
 #include "tandem/types.h"
 
 namespace tandem {
-
-// Selects the kernels. Several devices, such as two GPUs, may be of one kind.
-enum class DeviceKind : uint8_t { kReference, kCpu, kCuda };
 
 // A point in a stream's work.
 class Event {
@@ -65,7 +63,7 @@ class Backend {
  public:
   virtual ~Backend() = default;
   virtual const std::string& name() const = 0;
-  virtual DeviceKind kind() const = 0;
+  virtual const Target& target() const = 0;
   // The hardware's model, which timings are only valid for.
   virtual std::string hardware() const = 0;
   // Its memory is reused in the order of `stream()`.
@@ -77,7 +75,7 @@ class Backend {
   virtual bool is_absent() const { return false; }
 };
 
-inline bool is_gpu(Device device) { return device.backend().kind() == DeviceKind::kCuda; }
+inline const Target& target_of(Device device) { return device.backend().target(); }
 
 // Owns bytes on a device.
 class Buffer {

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "runtime/collectives/communicator.h"
 #include "runtime/host.h"
 #include "runtime/stopwatch.h"
 #include "runtime/types.h"
@@ -78,12 +79,47 @@ class HostStream final : public Stream {
   void wait(const Event&) override {}
 };
 
+Rates host_rates() {
+  constexpr int kThreadsThatFillMemory = 16;
+  return {.flops = 70e9 * cpu_threads(),
+          .bytes = 8e9 * std::min(cpu_threads(), kThreadsThatFillMemory),
+          .swapped_bytes = 0.6e9};
+}
+
+constexpr Target kHost{
+    .noun = "a CPU",
+    .uses_host_memory = true,
+    .uses_host_threads = true,
+    .process_bytes = 512 << 20,
+    .times_part_of_batch = true,
+    .width = cpu_threads,
+    .rates = host_rates,
+    .connect = [](Peers& peers, bool are_local,
+                  Device) { return connect_with_ucc(peers, are_local); },
+};
+
+Target cpu_target() {
+  Target target = kHost;
+  target.kind = DeviceKind::kCpu;
+  target.fuses_into_convolutions = true;
+  target.reads_masks_by_vectors = true;
+  target.is_for_speed = true;
+  return target;
+}
+
+Target reference_target() {
+  Target target = kHost;
+  target.kind = DeviceKind::kReference;
+  target.has_f16 = true;
+  return target;
+}
+
 class HostBackend final : public Backend {
  public:
-  HostBackend(std::string name, DeviceKind kind) : name_(std::move(name)), kind_(kind) {}
+  HostBackend(std::string name, const Target& target) : name_(std::move(name)), target_(target) {}
 
   const std::string& name() const override { return name_; }
-  DeviceKind kind() const override { return kind_; }
+  const Target& target() const override { return target_; }
   std::string hardware() const override { return cpu_model(); }
   CachingAllocator& allocator() override { return allocator_; }
   Stream& stream() override { return stream_; }
@@ -93,7 +129,7 @@ class HostBackend final : public Backend {
 
  private:
   std::string name_;
-  DeviceKind kind_;
+  Target target_;
   HostMemory memory_;
   CachingAllocator allocator_{memory_};
   HostStream stream_;
@@ -102,12 +138,12 @@ class HostBackend final : public Backend {
 }  // namespace
 
 Backend& cpu_backend() {
-  static auto* backend = new HostBackend("cpu", DeviceKind::kCpu);
+  static auto* backend = new HostBackend("cpu", cpu_target());
   return *backend;
 }
 
 Backend& reference_backend() {
-  static auto* backend = new HostBackend("reference", DeviceKind::kReference);
+  static auto* backend = new HostBackend("reference", reference_target());
   return *backend;
 }
 

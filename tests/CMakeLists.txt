@@ -81,6 +81,7 @@ add_test(NAME package.install_and_use COMMAND ${CMAKE_COMMAND}
   -DCOMPILER=${CMAKE_CXX_COMPILER}
   -DFLAGS=$<$<BOOL:${TANDEM_SANITIZE}>:-fsanitize=address,undefined>
   -P ${CMAKE_CURRENT_SOURCE_DIR}/package/install_and_use.cmake)
+set_tests_properties(package.install_and_use PROPERTIES SKIP_REGULAR_EXPRESSION "skipped: ")
 # Builds nothing by default. It gives the linter the example's compile command.
 add_executable(package_example EXCLUDE_FROM_ALL package/example.cpp)
 target_link_libraries(package_example PRIVATE Tandem::tandem)

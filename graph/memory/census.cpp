@@ -1,7 +1,7 @@
 #include "graph/memory/census.h"
 
+#include "ops/core/tensor_impl.h"
 #include "ops/defs/swap.h"
-#include "ops/tensor_impl.h"
 
 namespace tandem {
 

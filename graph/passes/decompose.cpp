@@ -1,5 +1,5 @@
+#include "graph/ir/rewriter.h"
 #include "graph/passes/passes.h"
-#include "graph/rewriter.h"
 
 namespace tandem {
 

@@ -1,7 +1,7 @@
 #include <algorithm>
 
+#include "graph/ir/rewriter.h"
 #include "graph/passes/passes.h"
-#include "graph/rewriter.h"
 #include "ops/defs/batch_norm.h"
 #include "ops/defs/conv.h"
 

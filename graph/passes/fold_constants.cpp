@@ -1,7 +1,7 @@
 #include <algorithm>
 
+#include "graph/ir/rewriter.h"
 #include "graph/passes/passes.h"
-#include "graph/rewriter.h"
 #include "runtime/scoped_value.h"
 
 namespace tandem {

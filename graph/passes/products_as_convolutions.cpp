@@ -1,6 +1,6 @@
+#include "graph/ir/rewriter.h"
 #include "graph/passes/passes.h"
-#include "graph/prelude.h"
-#include "graph/rewriter.h"
+#include "graph/passes/prelude.h"
 #include "ops/defs/matmul.h"
 #include "ops/defs/rearrange.h"
 #include "ops/kernels/table.h"

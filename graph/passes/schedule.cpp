@@ -3,8 +3,8 @@
 // computed, such as a weight's cast, runs as late as it can.
 #include <algorithm>
 
+#include "graph/ir/rewriter.h"
 #include "graph/passes/passes.h"
-#include "graph/rewriter.h"
 
 namespace tandem {
 namespace {

@@ -1,8 +1,8 @@
 #include <bit>
 #include <optional>
 
+#include "graph/ir/rewriter.h"
 #include "graph/passes/passes.h"
-#include "graph/rewriter.h"
 #include "ops/defs/convert.h"
 #include "ops/defs/elemwise.h"
 #include "ops/defs/shape.h"

@@ -6,7 +6,7 @@
 #include <sstream>
 
 #include "ops/codes/bit_allocation.h"
-#include "ops/tensor_impl.h"
+#include "ops/core/tensor_impl.h"
 #include "runtime/random.h"
 
 namespace tandem {

@@ -2,25 +2,11 @@
 
 #include "ops/defs/quantize.h"
 #include "ops/defs/swap.h"
-#include "ops/traffic.h"
+#include "ops/defs/traffic.h"
+#include "runtime/backend.h"
 
 namespace tandem {
 namespace {
-
-// In a second.
-struct Rates {
-  double flops;
-  double bytes;
-  double swapped_bytes;
-};
-
-Rates rates_of(Device device) {
-  if (is_gpu(device)) return {.flops = 40e12, .bytes = 2e12, .swapped_bytes = 25e9};
-  constexpr int kThreadsThatFillMemory = 16;
-  return {.flops = 70e9 * cpu_threads(),
-          .bytes = 8e9 * std::min(cpu_threads(), kThreadsThatFillMemory),
-          .swapped_bytes = 0.6e9};
-}
 
 // Of a copy's time, this much shows even where there is work to hide it: early layers make their
 // bytes faster than the rest.
@@ -48,7 +34,7 @@ Savings savings_in(const Graph& graph) {
 }
 
 double estimated_seconds(const Graph& graph) {
-  const Rates rates = rates_of(graph.device);
+  const Rates rates = target_of(graph.device).rates();
   double forward = 0;
   double rest = 0;
   for (const Node& node : graph.nodes) {

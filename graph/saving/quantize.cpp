@@ -2,14 +2,14 @@
 
 #include <cmath>
 
-#include "graph/passes/pixel_programs.h"
-#include "graph/rewriter.h"
+#include "graph/fusion/pixel_programs.h"
+#include "graph/ir/rewriter.h"
 #include "graph/saving/terms.h"
+#include "ops/core/tensor_impl.h"
 #include "ops/defs/fused.h"
 #include "ops/defs/fused_conv.h"
 #include "ops/defs/quantize.h"
 #include "ops/loops/prune.h"
-#include "ops/tensor_impl.h"
 
 namespace tandem {
 namespace {

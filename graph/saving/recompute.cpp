@@ -3,9 +3,9 @@
 #include <cmath>
 #include <set>
 
-#include "graph/rewriter.h"
+#include "graph/ir/rewriter.h"
 #include "graph/saving/segments.h"
-#include "ops/traffic.h"
+#include "ops/defs/traffic.h"
 
 namespace tandem {
 namespace {

@@ -1,6 +1,5 @@
 #include "graph/saving/saver.h"
 
-#include "graph/pipeline.h"
 #include "graph/saving/recompute.h"
 #include "graph/saving/swap.h"
 
@@ -56,51 +55,53 @@ void MemorySaver::drop_swap_if_unusable(Device device) try {
   std::erase(methods_, kSwap);
 }
 
-QuantizedGraph MemorySaver::apply(Graph graph, const Efforts& efforts, bool reuses_inputs,
-                                  IrDump& dump) {
-  QuantizedGraph result{std::move(graph)};
-  const auto run = [&](std::string_view name, double effort, auto&& pass) {
-    if (effort <= 0) return;
-    const StepOutline outline(result.graph, reuses_inputs);
-    if (outline.saved.empty()) return;
-    result.graph =
-        run_pass(name, [&] { return pass(result.graph, outline, std::min(effort, 1.0)); }, dump);
-  };
+std::optional<StepOutline> SavingPasses::outline_of(const Graph& graph, double effort) const {
+  if (effort <= 0) return std::nullopt;
+  StepOutline outline(graph, reuses_inputs_);
+  if (outline.saved.empty()) return std::nullopt;
+  return outline;
+}
 
+std::optional<Graph> SavingPasses::recompute_cheap(const Graph& graph) {
   // A quantiser has no use for the cheap values, as it stores whatever the backward pass reads.
-  const bool quantizes = efforts[kQuantize] > 0;
-  double segment_effort = efforts[kRecompute];
-  run("recompute_cheap_values", quantizes ? 0 : efforts[kRecompute] / kCheapEffort,
-      [&](const Graph& old, const StepOutline& outline, double effort) {
-        std::optional<Graph> remade = recompute_cheap_values(old, outline, effort, kCheapPasses);
-        if (!remade) return old;
-        segment_effort = (segment_effort - kCheapEffort) / (1 - kCheapEffort);
-        return *std::move(remade);
-      });
-  run("recompute_segments", segment_effort,
-      [&](const Graph& old, const StepOutline& outline, double effort) {
-        const double share = (options_.mean_bits + kExtraBits) / (8 * sizeof(float));
-        return recompute_segments(
-            old, outline, effort,
-            {1 - efforts[kQuantize] * (1 - share), 1 - efforts[kSwap] * (1 - kSwappedShare)});
-      });
-  run("quantize", efforts[kQuantize],
-      [&](const Graph& old, const StepOutline& outline, double effort) {
-        MemoryOptions options = options_;
-        // One pool for all the layers would stay whole, and leave the other methods nothing to
-        // save.
-        if (options.allocation == BitAllocation::kByLayer &&
-            (efforts[kRecompute] > 0 || efforts[kSwap] > 0)) {
-          options.allocation = BitAllocation::kBySample;
-        }
-        auto [quantized, ledger] = quantize_saved_values(old, outline, effort, options);
-        result.ledger = ledger;
-        return quantized;
-      });
-  run("swap", efforts[kSwap], [&](const Graph& old, const StepOutline& outline, double effort) {
-    return swap_saved_values(old, outline, effort, swap_space(old.device));
-  });
-  return result;
+  const double effort =
+      efforts_[kQuantize] > 0 ? 0 : std::min(efforts_[kRecompute] / kCheapEffort, 1.0);
+  const std::optional<StepOutline> outline = outline_of(graph, effort);
+  if (!outline) return std::nullopt;
+  std::optional<Graph> remade = recompute_cheap_values(graph, *outline, effort, kCheapPasses);
+  if (remade) segment_effort_ = (segment_effort_ - kCheapEffort) / (1 - kCheapEffort);
+  return remade;
+}
+
+std::optional<Graph> SavingPasses::recompute_rest(const Graph& graph) {
+  const std::optional<StepOutline> outline = outline_of(graph, segment_effort_);
+  if (!outline) return std::nullopt;
+  const double share = (saver_.options().mean_bits + kExtraBits) / (8 * sizeof(float));
+  return recompute_segments(
+      graph, *outline, std::min(segment_effort_, 1.0),
+      {1 - efforts_[kQuantize] * (1 - share), 1 - efforts_[kSwap] * (1 - kSwappedShare)});
+}
+
+std::optional<Graph> SavingPasses::quantize(const Graph& graph) {
+  const std::optional<StepOutline> outline = outline_of(graph, efforts_[kQuantize]);
+  if (!outline) return std::nullopt;
+  MemoryOptions options = saver_.options();
+  // One pool for all the layers would stay whole, and leave the other methods nothing to save.
+  if (options.allocation == BitAllocation::kByLayer &&
+      (efforts_[kRecompute] > 0 || efforts_[kSwap] > 0)) {
+    options.allocation = BitAllocation::kBySample;
+  }
+  QuantizedGraph quantized =
+      quantize_saved_values(graph, *outline, std::min(efforts_[kQuantize], 1.0), options);
+  ledger_ = std::move(quantized.ledger);
+  return std::move(quantized.graph);
+}
+
+std::optional<Graph> SavingPasses::swap_out(const Graph& graph) {
+  const std::optional<StepOutline> outline = outline_of(graph, efforts_[kSwap]);
+  if (!outline) return std::nullopt;
+  return swap_saved_values(graph, *outline, std::min(efforts_[kSwap], 1.0),
+                           saver_.swap_space(graph.device));
 }
 
 }  // namespace tandem

@@ -1,13 +1,12 @@
 #pragma once
 
-#include "graph/ir_dump.h"
 #include "graph/saving/quantize.h"
 #include "graph/saving/search.h"
 #include "runtime/swap/space.h"
 
 namespace tandem {
 
-// Applies the methods that its options allow. The steps of one function share it, and so its swap
+// Knows the methods that its options allow. The steps of one function share it, and so its swap
 // space.
 class MemorySaver {
  public:
@@ -18,8 +17,6 @@ class MemorySaver {
   const std::vector<Method>& methods() const { return methods_; }
   Efforts in_full() const;
 
-  // Takes a scheduled graph, and leaves it ready for `insert_copies`.
-  QuantizedGraph apply(Graph graph, const Efforts& efforts, bool reuses_inputs, IrDump& dump);
   // A budget alone does without swapping, and warns, if the default folder will not do.
   void drop_swap_if_unusable(Device device);
   // Throws InputError if the folder will not do.
@@ -32,6 +29,35 @@ class MemorySaver {
   MemoryOptions options_;
   std::vector<Method> methods_;
   std::map<std::string, std::shared_ptr<SwapSpace>> spaces_;
+};
+
+// The methods as passes over one scheduled graph, which run once each and in this order. Each gives
+// nothing if it has nothing to do.
+class SavingPasses {
+ public:
+  SavingPasses(MemorySaver& saver, const Efforts& efforts, bool reuses_inputs)
+      : saver_(saver),
+        efforts_(efforts),
+        reuses_inputs_(reuses_inputs),
+        segment_effort_(efforts[kRecompute]) {}
+
+  std::optional<Graph> recompute_cheap(const Graph& graph);
+  std::optional<Graph> recompute_rest(const Graph& graph);
+  std::optional<Graph> quantize(const Graph& graph);
+  std::optional<Graph> swap_out(const Graph& graph);
+
+  // Null if nothing was quantised.
+  const std::shared_ptr<BitLedger>& ledger() const { return ledger_; }
+
+ private:
+  // Empty without effort, or if nothing is saved.
+  std::optional<StepOutline> outline_of(const Graph& graph, double effort) const;
+
+  MemorySaver& saver_;
+  Efforts efforts_;
+  bool reuses_inputs_;
+  double segment_effort_;
+  std::shared_ptr<BitLedger> ledger_;
 };
 
 }  // namespace tandem

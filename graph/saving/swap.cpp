@@ -4,7 +4,7 @@
 #include <deque>
 #include <ranges>
 
-#include "graph/rewriter.h"
+#include "graph/ir/rewriter.h"
 #include "ops/defs/quantize.h"
 #include "ops/defs/swap.h"
 

@@ -2,7 +2,7 @@
 
 #include <set>
 
-#include "graph/passes/pixel_programs.h"
+#include "graph/fusion/pixel_programs.h"
 #include "ops/cpu/tiled_loop.h"
 #include "ops/defs/fused.h"
 #include "ops/defs/fused_conv.h"

@@ -2,9 +2,9 @@
 
 #include <map>
 
-#include "graph/rewriter.h"
+#include "graph/ir/rewriter.h"
 #include "graph/split/shares.h"
-#include "ops/apply.h"
+#include "ops/core/apply.h"
 #include "ops/defs/matmul.h"
 #include "ops/kernels/table.h"
 

@@ -8,7 +8,7 @@
 #include <string>
 
 #include "integration/data/fields.h"
-#include "integration/formats/fingerprint.h"
+#include "integration/io/fingerprint.h"
 #include "runtime/random.h"
 
 namespace tandem {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "integration/data/dataset.h"
-#include "integration/formats/safetensors.h"
+#include "integration/io/safetensors.h"
 
 namespace tandem {
 

@@ -6,7 +6,7 @@
 #include <ranges>
 
 #include "integration/harness/sweep_folder.h"
-#include "integration/imported/tdm_file.h"
+#include "integration/importers/tdm_file.h"
 #include "profiler/files/json.h"
 #include "runtime/error.h"
 #include "runtime/files.h"

@@ -2,9 +2,9 @@
 
 #include <list>
 
-#include "integration/child_process.h"
-#include "integration/exit_code.h"
 #include "integration/harness/compile_log.h"
+#include "integration/process/child_process.h"
+#include "integration/process/exit_code.h"
 #include "runtime/error.h"
 #include "runtime/files.h"
 #include "runtime/scratch_folder.h"

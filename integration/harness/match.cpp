@@ -2,8 +2,8 @@
 
 #include <sstream>
 
-#include "integration/exit_code.h"
 #include "integration/harness/tournament.h"
+#include "integration/process/exit_code.h"
 #include "profiler/files/profile_file.h"
 #include "runtime/error.h"
 #include "runtime/files.h"

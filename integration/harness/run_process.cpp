@@ -7,7 +7,7 @@
 #include <cstring>
 #include <fstream>
 
-#include "integration/exit_code.h"
+#include "integration/process/exit_code.h"
 #include "profiler/analysis/statistics.h"
 #include "runtime/error.h"
 #include "runtime/files.h"

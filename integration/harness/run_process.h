@@ -3,10 +3,10 @@
 #include <functional>
 #include <limits>
 
-#include "integration/child_process.h"
 #include "integration/harness/measurement.h"
+#include "integration/process/child_process.h"
+#include "integration/process/turn_messages.h"
 #include "integration/training/report.h"
-#include "integration/turn_messages.h"
 #include "runtime/descriptor.h"
 
 namespace tandem {

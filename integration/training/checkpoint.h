@@ -5,7 +5,7 @@
 #include "integration/training/class_names.h"
 #include "integration/training/progress.h"
 #include "integration/training/weights.h"
-#include "ops/tuning.h"
+#include "ops/tuning/tuning.h"
 #include "tandem/optimizer.h"
 
 namespace tandem {

@@ -1,7 +1,7 @@
 #include "integration/training/checkpoint_paths.h"
 
+#include "integration/io/notice.h"
 #include "integration/training/checkpoint.h"
-#include "integration/training/notice.h"
 #include "runtime/error.h"
 #include "runtime/files.h"
 

@@ -1,7 +1,7 @@
 // The names of the classes, by their numbers, in the metadata of weights, checkpoints and logits.
 #pragma once
 
-#include "integration/formats/safetensors.h"
+#include "integration/io/safetensors.h"
 
 namespace tandem {
 

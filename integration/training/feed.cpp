@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "ops/tensor_impl.h"
+#include "ops/core/tensor_impl.h"
 #include "runtime/error.h"
 #include "runtime/random.h"
 #include "runtime/types.h"
@@ -64,7 +64,8 @@ Batch Feed::batch(int64_t step) {
                               : Tensor::from_memory(host.type, host.bytes.data(), device_));
   }
   Batch batch = make_batch(std::move(inputs), host_->labels, host_->real_rows);
-  if (is_gpu(device_) && (step + 1) % steps_per_epoch_ != 0) reserve_stages(step + 1);
+  if (!target_of(device_).uses_host_memory && (step + 1) % steps_per_epoch_ != 0)
+    reserve_stages(step + 1);
   return batch;
 }
 

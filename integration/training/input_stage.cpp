@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include "ops/tensor_impl.h"
+#include "ops/core/tensor_impl.h"
 #include "runtime/threads.h"
 #include "runtime/types.h"
 

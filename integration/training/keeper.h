@@ -1,6 +1,6 @@
 #pragma once
 
-#include "integration/ranks/team.h"
+#include "integration/distributed/team.h"
 #include "integration/training/learner.h"
 #include "integration/training/result.h"
 

@@ -5,10 +5,10 @@
 #include <algorithm>
 #include <functional>
 
-#include "graph/memory/room.h"
+#include "graph/compile/room.h"
 #include "integration/training/weights.h"
-#include "ops/gradient_buckets.h"
-#include "ops/tensor_impl.h"
+#include "ops/core/gradient_buckets.h"
+#include "ops/core/tensor_impl.h"
 #include "runtime/random.h"
 #include "runtime/scoped_value.h"
 
@@ -101,9 +101,9 @@ int64_t Learner::bytes_beside(int64_t rows) const {
   // Validation keeps its logits, for a short last batch too. Each task keeps its random batch, and
   // on a GPU the next batch of data arrives during a step.
   const int64_t logits = validates ? 2 * rows * workload_.classes * int64_t{sizeof(float)} : 0;
-  const int64_t batches = !workload_.dataset        ? int{validates}
-                          : is_gpu(options_.device) ? 1 + int{validates}
-                                                    : 0;
+  const int64_t batches = !workload_.dataset                             ? int{validates}
+                          : !target_of(options_.device).uses_host_memory ? 1 + int{validates}
+                                                                         : 0;
   return kSmallTensors + logits + batches * batch;
 }
 

@@ -5,7 +5,7 @@
 #include <set>
 #include <vector>
 
-#include "integration/step_runner.h"
+#include "integration/api/step_runner.h"
 #include "integration/training/feed.h"
 
 namespace tandem {

@@ -3,7 +3,7 @@
 #include <fmt/ranges.h>
 
 #include "graph/saving/search.h"
-#include "integration/flag_values.h"
+#include "integration/io/flag_values.h"
 #include "runtime/error.h"
 #include "runtime/types.h"
 

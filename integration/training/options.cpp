@@ -5,7 +5,8 @@
 #include <algorithm>
 
 #include "graph/saving/saver.h"
-#include "integration/models/models.h"
+#include "integration/io/flag_values.h"
+#include "integration/nn/models/models.h"
 #include "integration/training/checkpoint_paths.h"
 #include "integration/training/memory_flags.h"
 #include "integration/training/output_paths.h"
@@ -85,7 +86,7 @@ void check_options(const TrainOptions& options) {
   } else {
     const MappedFile readable(options.model_file());
   }
-  if (options.dtype == DType::kF16 && options.device == Device()) {
+  if (options.dtype == DType::kF16 && !target_of(options.device).has_f16) {
     fail("--dtype fp16 needs a GPU: on a CPU, use bf16");
   }
   check_counts(options);
@@ -123,8 +124,15 @@ std::vector<std::string> describe_pins(const TrainOptions& options) {
   return texts;
 }
 
+std::vector<std::string> parse_modes(std::string_view text) {
+  std::vector<std::string> modes;
+  for (const std::string_view item : split_list(text))
+    modes.emplace_back(mode_name(with_mode({}, item)));
+  return modes;
+}
+
 bool uses_tf32(const TrainOptions& options) {
-  return options.compile.tf32 && options.dtype == DType::kF32 && is_gpu(options.device);
+  return options.compile.tf32 && options.dtype == DType::kF32 && target_of(options.device).has_tf32;
 }
 
 std::string_view precision_name(DType dtype) {

@@ -10,9 +10,9 @@
 #include <vector>
 
 #include "graph/split/grid.h"
-#include "integration/tensor_role.h"
+#include "integration/nn/tensor_role.h"
 #include "integration/training/schedule.h"
-#include "ops/tuning.h"
+#include "ops/tuning/tuning.h"
 #include "tandem/compile.h"
 #include "tandem/optimizer.h"
 
@@ -103,6 +103,8 @@ inline constexpr std::array<std::string_view, 4> kModes{"eager", "static", "fast
 CompileOptions with_mode(CompileOptions options, std::string_view mode);
 // "custom" if no mode is short for these options.
 std::string_view mode_name(const CompileOptions& options);
+// Such as "eager,jit".
+std::vector<std::string> parse_modes(std::string_view text);
 
 // Each as "PATTERN=NAME".
 std::vector<std::string> describe_pins(const TrainOptions& options);

@@ -5,8 +5,8 @@
 #include <array>
 #include <vector>
 
-#include "integration/imported/onnx_file.h"
-#include "integration/imported/tdm_file.h"
+#include "integration/importers/onnx_file.h"
+#include "integration/importers/tdm_file.h"
 #include "integration/training/checkpoint.h"
 #include "integration/training/output_names.h"
 #include "runtime/error.h"

@@ -2,6 +2,7 @@
 
 #include "profiler/files/profile_file.h"
 #include "profiler/files/trace_file.h"
+#include "runtime/backend.h"
 #include "runtime/error.h"
 #include "runtime/files.h"
 #include "runtime/valgrind.h"
@@ -11,7 +12,7 @@ namespace {
 
 std::optional<MachineLimits> limits_for(const TrainOptions& options) {
   // These would take minutes, and no one wants their roofline.
-  if (valgrind::is_running() || options.device.name() == "reference") return std::nullopt;
+  if (valgrind::is_running() || !target_of(options.device).is_for_speed) return std::nullopt;
   try {
     return measure_limits(options.device, options.dtype, uses_tf32(options));
   } catch (const Interrupted&) {

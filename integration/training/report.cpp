@@ -4,8 +4,8 @@
 
 #include <array>
 
+#include "integration/api/version.h"
 #include "integration/training/memory_flags.h"
-#include "integration/version.h"
 #include "runtime/backend.h"
 #include "runtime/error.h"
 #include "runtime/host.h"

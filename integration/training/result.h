@@ -7,8 +7,8 @@
 #include <string>
 #include <vector>
 
+#include "integration/api/step_runner.h"
 #include "integration/data/fields.h"
-#include "integration/step_runner.h"
 #include "integration/training/progress.h"
 
 namespace tandem {

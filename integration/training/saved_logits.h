@@ -3,8 +3,8 @@
 #include <filesystem>
 #include <span>
 
-#include "integration/formats/safetensors.h"
-#include "integration/ranks/team.h"
+#include "integration/distributed/team.h"
+#include "integration/io/safetensors.h"
 
 namespace tandem {
 

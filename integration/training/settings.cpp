@@ -2,11 +2,11 @@
 
 #include <fmt/ranges.h>
 
-#include "integration/imported/onnx_file.h"
+#include "integration/api/version.h"
+#include "integration/importers/onnx_file.h"
+#include "integration/io/notice.h"
 #include "integration/training/checkpoint_v1.h"
 #include "integration/training/memory_flags.h"
-#include "integration/training/notice.h"
-#include "integration/version.h"
 #include "runtime/backend.h"
 #include "runtime/error.h"
 #include "runtime/files.h"
@@ -132,7 +132,7 @@ Settings shared_settings_of(const TrainOptions& options, const Workload& workloa
                    {"the number of validation images",
                     fmt::to_string(has_validation ? workload.dataset->validation->size() : 0)},
                    {"the step to resume from", fmt::to_string(progress.step)},
-                   {"the kind of device", is_gpu(options.device) ? "a GPU" : "a CPU"},
+                   {"the kind of device", std::string(target_of(options.device).noun)},
                    {"Tandem's version", std::string(version())}});
   return settings;
 }

@@ -2,7 +2,7 @@
 
 // What the ranks tell each other at the end of every step, so that all count and stop alike.
 
-#include "integration/ranks/team.h"
+#include "integration/distributed/team.h"
 #include "integration/training/progress.h"
 
 namespace tandem {

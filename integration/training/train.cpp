@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "integration/io/notice.h"
 #include "integration/training/keeper.h"
-#include "integration/training/notice.h"
 #include "integration/training/process_age.h"
 #include "integration/training/saved_logits.h"
 #include "integration/training/settings.h"
@@ -172,7 +172,8 @@ class Run {
     const int ranks = team_.ranks_on_this_machine();
     const int64_t each = result_.stats.planned_bytes - result_.stats.capture_bytes;
     const int64_t available = options_.device.backend().allocator().available_bytes();
-    if (ranks == 1 || is_gpu(options_.device) || each <= available / ranks) return;
+    if (ranks == 1 || !target_of(options_.device).uses_host_memory || each <= available / ranks)
+      return;
     fail<OutOfMemory>(
         "out of memory: each of this machine's {} ranks needs {} more, and there is room for {} in "
         "all. Use a "
@@ -383,7 +384,8 @@ class Run {
     for (const auto& row : team_.gather(std::array{static_cast<double>(skipped)}))
       result_.skipped_images += std::llround(row[0]);
     if (team_.communicator()) result_.collectives = team_.communicator()->library();
-    result_.is_oversubscribed = team_.is_oversubscribed() && !is_gpu(options_.device);
+    result_.is_oversubscribed =
+        team_.is_oversubscribed() && target_of(options_.device).uses_host_threads;
     result_.compilation = summarize_compilation(
         {&learner_.runner(Task::kTraining), &learner_.runner(Task::kInference)}, options_.compile);
     const MemoryStats memory = options_.device.backend().allocator().stats();

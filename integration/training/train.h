@@ -3,7 +3,7 @@
 
 #include <string_view>
 
-#include "integration/ranks/team.h"
+#include "integration/distributed/team.h"
 #include "integration/training/options.h"
 #include "integration/training/result.h"
 

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "integration/ranks/team.h"
-#include "integration/turn_messages.h"
+#include "integration/distributed/team.h"
+#include "integration/process/turn_messages.h"
 
 namespace tandem {
 

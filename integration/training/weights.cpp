@@ -6,8 +6,8 @@
 #include <limits>
 #include <ranges>
 
-#include "integration/imported/array.h"
-#include "integration/models/models.h"
+#include "integration/importers/array.h"
+#include "integration/nn/models/models.h"
 #include "runtime/elements.h"
 #include "runtime/error.h"
 #include "runtime/types.h"

@@ -4,8 +4,8 @@
 #include <optional>
 #include <string_view>
 
-#include "integration/formats/safetensors.h"
-#include "integration/training/model_state.h"
+#include "integration/io/safetensors.h"
+#include "integration/nn/model_state.h"
 
 namespace tandem {
 

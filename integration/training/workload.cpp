@@ -2,13 +2,13 @@
 
 #include <set>
 
-#include "integration/imported/input_values.h"
-#include "integration/imported/learning.h"
-#include "integration/imported/stored_weights.h"
+#include "integration/importers/input_values.h"
+#include "integration/importers/learning.h"
+#include "integration/io/notice.h"
 #include "integration/training/checkpoint_v1.h"
 #include "integration/training/classes.h"
-#include "integration/training/notice.h"
-#include "ops/tensor_impl.h"
+#include "integration/training/stored_weights.h"
+#include "ops/core/tensor_impl.h"
 #include "runtime/error.h"
 
 namespace tandem {
@@ -89,7 +89,7 @@ void use_model_file(const TrainOptions& options, Workload& workload) {
   } else {
     workload.class_names = workload.file.network->class_names;
   }
-  imported::ShapeRequest request = workload.file.request_from(options);
+  imported::ShapeRequest request = shape_request(workload.file, options);
   request.batch = options.batch_size;
   if (!options.data.empty()) open_data_for_file(options, workload, request);
   const std::vector<Shape> shapes = choose_input_shapes(*workload.file.network, request);
@@ -105,6 +105,14 @@ void use_model_file(const TrainOptions& options, Workload& workload) {
 }
 
 }  // namespace
+
+imported::ShapeRequest shape_request(const imported::ModelFile& file, const TrainOptions& options) {
+  imported::ShapeRequest request{.named = options.input_shapes};
+  if (file.record) request.defaults = file.record->shapes;
+  if (options.has_batch_size) request.batch = options.batch_size;
+  if (options.image_size) request.image_size = {*options.image_size, *options.image_size};
+  return request;
+}
 
 Workload::Workload(const TrainOptions& options) {
   const std::filesystem::path& source = options.resume.empty() ? options.weights : options.resume;

@@ -5,14 +5,18 @@
 #include <optional>
 
 #include "integration/data/dataset.h"
-#include "integration/formats/safetensors.h"
-#include "integration/imported/classifier.h"
-#include "integration/imported/model_file.h"
-#include "integration/models/models.h"
+#include "integration/importers/classifier.h"
+#include "integration/importers/model_file.h"
+#include "integration/io/safetensors.h"
+#include "integration/nn/models/models.h"
 #include "integration/training/checkpoint.h"
 #include "integration/training/options.h"
 
 namespace tandem {
+
+// What the flags ask of a model file's inputs, with the shapes that it was compiled for as
+// defaults.
+imported::ShapeRequest shape_request(const imported::ModelFile& file, const TrainOptions& options);
 
 struct Workload {
   // Throws InputError if the model, the data and the flags do not fit together.

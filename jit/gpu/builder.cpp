@@ -11,8 +11,8 @@
 #include <cstring>
 #include <limits>
 
+#include "jit/core/lowering.h"
 #include "jit/gpu/kernel_module.h"
-#include "jit/lowering.h"
 
 namespace tandem::jit::gpu {
 

@@ -5,12 +5,12 @@
 #include <mlir/Dialect/LLVMIR/LLVMDialect.h>
 #include <mlir/Interfaces/SideEffectInterfaces.h>
 
+#include "jit/core/lowering.h"
+#include "jit/core/once_map.h"
+#include "jit/core/vector_emitter.h"
+#include "jit/cpu/host_code.h"
 #include "jit/gpu/kernel_module.h"
 #include "jit/gpu/kernels.h"
-#include "jit/host_code.h"
-#include "jit/lowering.h"
-#include "jit/once_map.h"
-#include "jit/vector_emitter.h"
 
 namespace tandem::jit::gpu {
 namespace {

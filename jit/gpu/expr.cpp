@@ -4,7 +4,7 @@
 #include <mlir/Dialect/LLVMIR/LLVMDialect.h>
 #include <mlir/IR/TypeUtilities.h>
 
-#include "jit/vector_emitter.h"
+#include "jit/core/vector_emitter.h"
 #include "runtime/error.h"
 
 namespace tandem::jit::gpu {

@@ -5,7 +5,7 @@
 #include <mlir/Dialect/LLVMIR/LLVMDialect.h>
 #include <mlir/Parser/Parser.h>
 
-#include "jit/lowering.h"
+#include "jit/core/lowering.h"
 #include "runtime/error.h"
 
 namespace tandem::jit::gpu {

@@ -3,6 +3,8 @@
 #include <atomic>
 #include <set>
 
+#include "jit/core/once_map.h"
+#include "jit/cpu/host_code.h"
 #include "jit/gpu/channel_code.h"
 #include "jit/gpu/conv_code.h"
 #include "jit/gpu/loop_code.h"
@@ -10,8 +12,6 @@
 #include "jit/gpu/pool_code.h"
 #include "jit/gpu/ptx.h"
 #include "jit/gpu/quantize_code.h"
-#include "jit/host_code.h"
-#include "jit/once_map.h"
 #include "ops/defs/conv.h"
 #include "ops/defs/pool.h"
 #include "ops/defs/quantize.h"

@@ -8,9 +8,9 @@
 
 #include <map>
 
+#include "jit/core/llvm_setup.h"
+#include "jit/core/lowering.h"
 #include "jit/gpu/kernel_module.h"
-#include "jit/llvm_setup.h"
-#include "jit/lowering.h"
 #include "runtime/error.h"
 
 namespace tandem::jit::gpu {

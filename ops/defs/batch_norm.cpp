@@ -1,6 +1,6 @@
 #include "ops/defs/batch_norm.h"
 
-#include "ops/apply.h"
+#include "ops/core/apply.h"
 #include "ops/defs/checks.h"
 #include "ops/defs/reduce.h"
 #include "tandem/ops.h"

@@ -1,7 +1,7 @@
 // Checks that many ops share. Each throws an InputError that names the op.
 #pragma once
 
-#include "ops/op.h"
+#include "ops/core/op.h"
 
 namespace tandem {
 

@@ -3,7 +3,7 @@
 // The two ends of averaging one bucket of gradients over the ranks. The bucket is the second op's
 // input, so its memory stays its own for as long as the library works on it.
 
-#include "ops/op.h"
+#include "ops/core/op.h"
 #include "runtime/collectives/communicator.h"
 
 namespace tandem {

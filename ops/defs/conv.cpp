@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "ops/apply.h"
+#include "ops/core/apply.h"
 #include "ops/defs/checks.h"
 #include "ops/defs/shape.h"
 #include "runtime/backend.h"
@@ -30,13 +30,10 @@ void require_gradient(std::string_view op, const TensorType& given, const Tensor
   if (given != output) fail("{}: the gradient is {}, but the output was {}", op, given, output);
 }
 
-// cuDNN's fast kernels for a first layer take four channels, not three.
-constexpr int64_t kLeastGpuChannels = 4;
-
 // Operands that do not match are left as they are, for `infer` to name.
 bool has_too_few_channels(const Tensor& x, const Tensor& weight, const ConvOptions& options) {
-  return is_gpu(x.device()) && options.groups == 1 && x.type().rank() == 4 &&
-         weight.type().rank() == 4 && x.dim(1) == weight.dim(1) && x.dim(1) < kLeastGpuChannels;
+  return options.groups == 1 && x.type().rank() == 4 && weight.type().rank() == 4 &&
+         x.dim(1) == weight.dim(1) && x.dim(1) < target_of(x.device()).least_conv_channels;
 }
 
 }  // namespace
@@ -122,7 +119,8 @@ Tensor conv2d(const Tensor& x, const Tensor& weight, const Tensor& bias,
               const ConvOptions& options) {
   Tensors inputs{to_layout(x, Layout::kChannelsLast), to_layout(weight, Layout::kChannelsLast)};
   if (has_too_few_channels(x, weight, options)) {
-    for (Tensor& input : inputs) input = apply_one(FitChannels{kLeastGpuChannels}, {input});
+    for (Tensor& input : inputs)
+      input = apply_one(FitChannels{target_of(x.device()).least_conv_channels}, {input});
   }
   if (bias.defined()) inputs.push_back(bias);
   return apply_one(Conv{options}, std::move(inputs));

@@ -1,7 +1,7 @@
 // 2-D convolution and its two gradients. Every 4-D operand is channels-last.
 #pragma once
 
-#include "ops/op.h"
+#include "ops/core/op.h"
 #include "tandem/ops.h"
 
 namespace tandem {

@@ -1,6 +1,6 @@
 #include "ops/defs/convert.h"
 
-#include "ops/apply.h"
+#include "ops/core/apply.h"
 #include "ops/defs/checks.h"
 #include "tandem/ops.h"
 

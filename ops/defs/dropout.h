@@ -1,7 +1,7 @@
 #pragma once
 
 #include "ops/codes/coding.h"
-#include "ops/op.h"
+#include "ops/core/op.h"
 
 namespace tandem {
 

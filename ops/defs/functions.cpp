@@ -3,7 +3,7 @@
 #include <cmath>
 #include <numbers>
 
-#include "ops/apply.h"
+#include "ops/core/apply.h"
 #include "ops/defs/checks.h"
 #include "ops/defs/elemwise.h"
 #include "tandem/ops.h"

@@ -1,7 +1,7 @@
 // Picking entries of one axis by their numbers.
 #pragma once
 
-#include "ops/op.h"
+#include "ops/core/op.h"
 
 namespace tandem {
 

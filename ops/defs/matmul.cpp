@@ -1,6 +1,6 @@
 #include "ops/defs/matmul.h"
 
-#include "ops/apply.h"
+#include "ops/core/apply.h"
 #include "ops/defs/checks.h"
 #include "ops/defs/rearrange.h"
 #include "runtime/backend.h"
@@ -8,10 +8,6 @@
 
 namespace tandem {
 namespace {
-
-// A grid's second and third axes hold no more blocks, and cuBLASLt may put the batch on one of
-// them.
-constexpr int64_t kMostGpuMatrices = 65535;
 
 // The product of integers or doubles, which the libraries' kernels do not take, as a loop.
 struct LoopedMatMul {
@@ -129,7 +125,7 @@ Tensor stacked_product(const Tensor& a, const Tensor& b, const MatMul& op) {
     return reshape(to_layout(whole, Layout::kRowMajor), with_stack({stack.elements()}, x));
   };
   const Tensors factors{flattened(a), flattened(b)};
-  const int64_t most = is_gpu(a.device()) ? kMostGpuMatrices : stack.elements();
+  const int64_t most = std::min(target_of(a.device()).most_matrices_in_product, stack.elements());
   Tensors parts;
   for (int64_t first = 0; first < stack.elements(); first += most) {
     const AxisRun run{first, std::min(most, stack.elements() - first)};

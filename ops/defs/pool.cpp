@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "ops/apply.h"
+#include "ops/core/apply.h"
 #include "ops/defs/checks.h"
 
 namespace tandem {

@@ -1,7 +1,7 @@
 // 2-D pooling over channels-last tensors.
 #pragma once
 
-#include "ops/op.h"
+#include "ops/core/op.h"
 #include "tandem/ops.h"
 
 namespace tandem {

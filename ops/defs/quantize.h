@@ -4,7 +4,7 @@
 // are added once no pass will move or drop a node.
 #pragma once
 
-#include "ops/op.h"
+#include "ops/core/op.h"
 
 namespace tandem {
 

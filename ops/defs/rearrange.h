@@ -3,7 +3,7 @@
 
 #include <optional>
 
-#include "ops/op.h"
+#include "ops/core/op.h"
 
 namespace tandem {
 

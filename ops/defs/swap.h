@@ -3,7 +3,7 @@
 // of one byte if it has nothing else to give.
 #pragma once
 
-#include "ops/op.h"
+#include "ops/core/op.h"
 #include "runtime/swap/space.h"
 
 namespace tandem {

@@ -5,7 +5,7 @@
 #include <span>
 #include <string>
 
-#include "ops/op.h"
+#include "ops/core/op.h"
 #include "runtime/backend.h"
 #include "runtime/observer.h"
 

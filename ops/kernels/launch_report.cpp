@@ -1,5 +1,5 @@
+#include "ops/defs/traffic.h"
 #include "ops/kernels/kernel.h"
-#include "ops/traffic.h"
 
 namespace tandem {
 

@@ -2,15 +2,6 @@
 
 #include <algorithm>
 
-#include "ops/cpu/kernels.h"
-#include "ops/cuda/kernels.h"
-#include "ops/defs/quantize.h"
-#include "ops/defs/shape.h"
-#include "ops/kernels/collectives.h"
-#include "ops/kernels/generated.h"
-#include "ops/kernels/swap.h"
-#include "ops/reference/kernels.h"
-
 namespace tandem {
 namespace {
 
@@ -22,16 +13,6 @@ class PlainKernel final : public Kernel {
  private:
   std::function<void(const KernelArgs&)> run_;
 };
-
-void list_copy(const Problem& problem, const Offer& offer) {
-  offer(plain_candidate([bytes = problem.inputs[0].bytes()](const KernelArgs& args) {
-    args.stream.copy(args.outputs[0], args.inputs[0], bytes);
-  }));
-}
-
-void list_nothing_to_do(const Problem&, const Offer& offer) {
-  offer(plain_candidate([](const KernelArgs&) {}));
-}
 
 // Returns false once the offer has had enough.
 bool list_family(const KernelFamily& family, const Problem& problem, const Offer& offer) {
@@ -49,24 +30,6 @@ Candidate plain_candidate(std::function<void(const KernelArgs&)> run) {
   return {.make = [run = std::move(run)] { return std::make_unique<PlainKernel>(run); }};
 }
 
-KernelTable& KernelTable::global() {
-  static KernelTable* table = [] {
-    auto* filled = new KernelTable;
-    for (const DeviceKind kind : {DeviceKind::kReference, DeviceKind::kCpu, DeviceKind::kCuda}) {
-      filled->add({"copy", kind, is_one_of<Copy>, list_copy});
-      filled->add({"reserve", kind, is_one_of<ReservePool>, list_nothing_to_do});
-      add_collective_kernels(*filled, kind);
-      add_swap_kernels(*filled, kind);
-    }
-    add_reference_kernels(*filled);
-    add_cpu_kernels(*filled);
-    add_cuda_kernels(*filled);
-    add_generated_gpu_kernels(*filled);
-    return filled;
-  }();
-  return *table;
-}
-
 void KernelTable::add(KernelFamily family) {
   const std::lock_guard lock(mutex_);
   families_.push_back(std::move(family));
@@ -81,7 +44,7 @@ std::vector<KernelFamily> KernelTable::families_for(const Problem& problem) cons
   const std::lock_guard lock(mutex_);
   std::vector<KernelFamily> serving;
   for (const KernelFamily& family : families_) {
-    if (family.device == problem.device.backend().kind() && family.serves(problem.op)) {
+    if (family.device == target_of(problem.device).kind && family.serves(problem.op)) {
       serving.push_back(family);
     }
   }

@@ -1,5 +1,5 @@
 // The reasons restate, on the kernels that ran, the rules of fusion_groups.cpp and
-// fuse_convolutions.cpp in graph/passes.
+// fuse_convolutions.cpp in graph/fusion.
 
 #include "profiler/analysis/fusion_stops.h"
 

@@ -4,7 +4,7 @@
 #include <map>
 #include <set>
 
-#include "ops/gradient_buckets.h"
+#include "ops/core/gradient_buckets.h"
 #include "runtime/error.h"
 
 namespace tandem::profiler {

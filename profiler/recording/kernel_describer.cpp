@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <map>
 
-#include "ops/op.h"
+#include "ops/core/op.h"
 #include "runtime/backend.h"
 
 namespace tandem::profiler {

@@ -29,7 +29,7 @@ void MemoryRecorder::entering_arena(const std::vector<TensorLife>& lives, int64_
 
 void MemoryRecorder::finish(int64_t kernels, Profile& profile) && {
   const CachingAllocator& allocator = device_.backend().allocator();
-  profile.process = {.tensors_are_on_host = !is_gpu(device_),
+  profile.process = {.tensors_are_on_host = target_of(device_).uses_host_memory,
                      .reserved_bytes = allocator.stats().reserved,
                      .reserved_resident_bytes = allocator.resident_bytes(),
                      .resident_bytes = resident_bytes(),

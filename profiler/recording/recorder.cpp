@@ -16,7 +16,8 @@ namespace {
 class StepTimer : public Observer {
  public:
   StepTimer(Device device, size_t kernels)
-      : stream_(device.backend().stream()), start_(is_gpu(device) ? stream_.record() : nullptr) {
+      : stream_(device.backend().stream()),
+        start_(target_of(device).queues_work ? stream_.record() : nullptr) {
     samples_.reserve(kernels);
     ops_.reserve(kernels);
   }
@@ -154,8 +155,8 @@ void place_nameless_updates(Profile& profile) {
 // A recorded step on a GPU is launched kernel by kernel, and not as one CUDA graph. Leaving every
 // other step alone shows what that costs.
 bool Recorder::wants_step() const {
-  return steps_.size() < kMostSteps &&
-         (!is_gpu(device_) || steps_.size() <= described_.unrecorded_step_seconds.size());
+  return steps_.size() < kMostSteps && (!target_of(device_).queues_work ||
+                                        steps_.size() <= described_.unrecorded_step_seconds.size());
 }
 
 void Recorder::record(const std::function<void()>& step, double input_seconds) {

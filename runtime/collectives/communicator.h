@@ -48,7 +48,7 @@ class Communicator {
   virtual void abort() = 0;
 };
 
-// Ranks that `are_local` share one machine, and are kept off the network.
+// For `Target::connect`.
 std::shared_ptr<Communicator> connect_with_ucc(Peers& peers, bool are_local);
 std::shared_ptr<Communicator> connect_with_nccl(Peers& peers, bool are_local, Device device);
 

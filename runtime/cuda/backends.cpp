@@ -4,17 +4,41 @@
 #include <map>
 #include <mutex>
 
+#include "runtime/collectives/communicator.h"
 #include "runtime/error.h"
 
 namespace tandem::cuda {
 namespace {
 
+constexpr Target kGpu{
+    .kind = DeviceKind::kCuda,
+    .noun = "a GPU",
+    .queues_work = true,
+    .process_bytes = 1 << 30,
+    .has_f16 = true,
+    .has_tf32 = true,
+    // cuDNN's fast kernels for a first layer take four channels, not three.
+    .least_conv_channels = 4,
+    // A grid's second and third axes hold no more blocks, and cuBLASLt may put the batch on one.
+    .most_matrices_in_product = 65535,
+    .joins_conv_statistics = true,
+    // It pays dearly for each launch.
+    .batches_small_kernels = true,
+    .is_for_speed = true,
+    .loads_kernels_late = true,
+    .width = [] { return 64; },
+    .rates = [] { return Rates{.flops = 40e12, .bytes = 2e12, .swapped_bytes = 25e9}; },
+    .connect = connect_with_nccl,
+};
+
 GpuBackend& gpu_of(Device device) {
-  TANDEM_CHECK(device.backend().kind() == DeviceKind::kCuda);
+  TANDEM_CHECK(target_of(device).kind == DeviceKind::kCuda);
   return static_cast<GpuBackend&>(device.backend());
 }
 
 }  // namespace
+
+const Target& GpuBackend::target() const { return kGpu; }
 
 std::string GpuBackend::hardware() const {
   return fmt::format("{} (sm_{}, {} SMs)", facts_.model, facts_.compute_capability,

@@ -11,7 +11,7 @@ class GpuBackend : public Backend {
       : name_(std::move(name)), facts_(std::move(facts)) {}
 
   const std::string& name() const final { return name_; }
-  DeviceKind kind() const final { return DeviceKind::kCuda; }
+  const Target& target() const final;
   std::string hardware() const final;
   const DeviceFacts& facts() const { return facts_; }
   virtual std::shared_ptr<const Module> load_module(const std::string& ptx) = 0;

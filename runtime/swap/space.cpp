@@ -52,7 +52,7 @@ std::shared_ptr<SwapSlot> SwapSpace::slot(int number, int64_t bytes) {
 }
 
 std::shared_ptr<SwapSpace> make_swap_space(Device device, const std::filesystem::path& folder) {
-  if (is_gpu(device)) return std::make_shared<PinnedSpace>(device.backend());
+  if (!target_of(device).uses_host_memory) return std::make_shared<PinnedSpace>(device.backend());
   return make_swap_file(folder);
 }
 

@@ -1,4 +1,4 @@
-#include "ops/gradient_buckets.h"
+#include "ops/core/gradient_buckets.h"
 #include "runtime/scoped_value.h"
 #include "tests/support/graphs.h"
 

@@ -2,14 +2,15 @@
 
 #include <cmath>
 
-#include "graph/executable.h"
+#include "graph/compile/pipeline.h"
+#include "graph/fusion/fusion.h"
 #include "graph/passes/passes.h"
-#include "graph/pipeline.h"
-#include "integration/step_runner.h"
+#include "graph/run/executable.h"
+#include "integration/api/step_runner.h"
+#include "ops/core/tensor_impl.h"
 #include "ops/defs/fused.h"
 #include "ops/defs/fused_conv.h"
-#include "ops/kernels/chooser.h"
-#include "ops/tensor_impl.h"
+#include "ops/tuning/chooser.h"
 #include "runtime/random.h"
 #include "tests/support/graphs.h"
 
@@ -30,7 +31,7 @@ std::string own_algorithm(const Graph& graph, const Node& node, bool prefers_win
 
 Graph rewritten(const Function& function, const Tensors& inputs) {
   IrDump no_dump;
-  return rewrite(traced(function, inputs), kHighestLevel, no_dump);
+  return run_part(Part::kRewrite, traced(function, inputs), {.level = kHighestLevel}, no_dump);
 }
 
 Graph fused(const Graph& graph) {

@@ -1,3 +1,5 @@
+#include "graph/fusion/fusion.h"
+
 #include "graph/passes/passes.h"
 #include "ops/defs/fused.h"
 #include "tests/support/graphs.h"

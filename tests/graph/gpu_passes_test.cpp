@@ -1,7 +1,8 @@
 // The passes for GPUs. They run here on graphs of the reference device, which has the same ops.
+#include "graph/compile/pipeline.h"
+#include "graph/fusion/fusion.h"
 #include "graph/passes/passes.h"
-#include "graph/pipeline.h"
-#include "ops/tensor_impl.h"
+#include "ops/core/tensor_impl.h"
 #include "tests/support/graphs.h"
 
 namespace tandem {

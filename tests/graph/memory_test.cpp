@@ -1,10 +1,10 @@
 #include <gmock/gmock.h>
 #include <rapidcheck/gtest.h>
 
+#include "graph/compile/pipeline.h"
+#include "graph/ir/tracer.h"
 #include "graph/memory/packer.h"
 #include "graph/memory/plan.h"
-#include "graph/pipeline.h"
-#include "graph/tracer.h"
 #include "tests/support/graphs.h"
 
 namespace tandem {

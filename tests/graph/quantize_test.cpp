@@ -3,8 +3,8 @@
 #include <cmath>
 #include <sstream>
 
-#include "graph/compiler.h"
-#include "integration/step_runner.h"
+#include "graph/compile/compiler.h"
+#include "integration/api/step_runner.h"
 #include "tests/support/graphs.h"
 
 namespace tandem {

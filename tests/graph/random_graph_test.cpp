@@ -1,5 +1,5 @@
 // Seeded random programs, with state and gradients, must give the same results in every mode.
-#include "ops/updates.h"
+#include "ops/core/updates.h"
 #include "runtime/random.h"
 #include "tests/support/tensors.h"
 

@@ -5,11 +5,11 @@
 #include <future>
 #include <thread>
 
-#include "graph/compiler.h"
-#include "graph/memory/room.h"
+#include "graph/compile/compiler.h"
+#include "graph/compile/room.h"
 #include "graph/saving/segments.h"
-#include "integration/step_runner.h"
-#include "ops/updates.h"
+#include "integration/api/step_runner.h"
+#include "ops/core/updates.h"
 #include "runtime/random.h"
 #include "tests/support/graphs.h"
 

@@ -1,4 +1,4 @@
-#include "integration/step_runner.h"
+#include "integration/api/step_runner.h"
 #include "runtime/backend.h"
 #include "tests/support/errors.h"
 #include "tests/support/files.h"

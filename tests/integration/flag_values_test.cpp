@@ -1,4 +1,4 @@
-#include "integration/flag_values.h"
+#include "integration/io/flag_values.h"
 
 #include <fmt/format.h>
 #include <rapidcheck.h>

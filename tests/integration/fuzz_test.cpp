@@ -2,11 +2,12 @@
 // does nothing else. Run it under the sanitizers, with TANDEM_RANDOM_CASES, for a longer search.
 #include <cstring>
 
-#include "integration/imported/inference.h"
-#include "integration/imported/tdm_file.h"
+#include "integration/importers/tdm_file.h"
 #include "integration/training/checkpoint.h"
+#include "integration/training/inference.h"
 #include "integration/training/weights.h"
-#include "ops/kernels/tuning_cache.h"
+#include "integration/training/workload.h"
+#include "ops/tuning/tuning_cache.h"
 #include "runtime/disk_cache.h"
 #include "runtime/random.h"
 #include "tests/integration/data/sample_files.h"
@@ -87,7 +88,7 @@ class Fuzz : public testing::Test {
     const TrainOptions options{.compile = {.eager = true}};
     const imported::ModelFile file = imported::open_model(path);
     std::vector<imported::Array> inputs;
-    for (const Shape& shape : choose_input_shapes(*file.network, file.request_from(options))) {
+    for (const Shape& shape : choose_input_shapes(*file.network, shape_request(file, options))) {
       inputs.push_back({DType::kU8, shape});
     }
     imported::Inference inference(options, file, inputs);

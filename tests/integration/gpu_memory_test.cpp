@@ -1,4 +1,4 @@
-#include "integration/step_runner.h"
+#include "integration/api/step_runner.h"
 #include "tests/support/graphs.h"
 
 namespace tandem {

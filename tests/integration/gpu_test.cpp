@@ -1,6 +1,6 @@
 // These need a GPU, real or simulated.
-#include "integration/step_runner.h"
-#include "ops/tensor_impl.h"
+#include "integration/api/step_runner.h"
+#include "ops/core/tensor_impl.h"
 #include "tests/support/errors.h"
 #include "tests/support/graphs.h"
 

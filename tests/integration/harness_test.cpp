@@ -3,11 +3,11 @@
 #include <random>
 #include <set>
 
-#include "integration/flag_values.h"
 #include "integration/harness/cell_results.h"
 #include "integration/harness/sweep_folder.h"
 #include "integration/harness/turn_order.h"
-#include "integration/shell_words.h"
+#include "integration/io/flag_values.h"
+#include "integration/process/shell_words.h"
 #include "tests/support/errors.h"
 #include "tests/support/files.h"
 

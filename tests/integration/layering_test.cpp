@@ -1,10 +1,14 @@
 // Holds the folders to the order in docs/architecture.md.
 #include <gmock/gmock.h>
 
+#include <algorithm>
 #include <filesystem>
 #include <fstream>
 #include <map>
+#include <optional>
 #include <set>
+
+#include "runtime/files.h"
 
 namespace tandem {
 namespace {
@@ -22,10 +26,69 @@ const std::map<std::string, std::set<std::string>> kMayInclude{
     {"integration", {"runtime", "ops", "graph", "jit", "profiler", "integration"}},
 };
 
+// A subfolder may include those of its own tier, and of the tiers before it. The files at a
+// folder's top are common to its subfolders, or tie them together.
+using Tiers = std::vector<std::set<std::string>>;
+const std::map<std::string, Tiers> kSubfolders{
+    {"runtime", {{"collectives"}, {"swap"}, {"cuda"}}},
+    // The tape calls ordinary ops.
+    {"ops",
+     {{"codes"},
+      {"loops"},
+      {"core", "defs"},
+      {"kernels"},
+      {"reference"},
+      {"cpu"},
+      {"cuda"},
+      {"tuning"}}},
+    {"graph",
+     {{"ir"}, {"memory"}, {"passes"}, {"fusion"}, {"split"}, {"saving"}, {"run"}, {"compile"}}},
+    {"jit", {{"core"}, {"cpu"}, {"gpu"}}},
+    {"profiler", {{"analysis"}, {"recording"}, {"files"}, {"views"}, {"charts"}, {"cost_model"}}},
+    {"integration",
+     {{"io"},
+      {"process"},
+      {"nn"},
+      {"optim"},
+      {"api"},
+      {"data"},
+      {"distributed"},
+      {"importers"},
+      {"training"},
+      {"verify"},
+      {"harness"},
+      {"command"}}},
+};
+
+// From the root.
+std::vector<fs::path> sources() {
+  std::vector<fs::path> files;
+  for (const auto& [folder, allowed] : kMayInclude) {
+    for (const fs::directory_entry& entry : fs::recursive_directory_iterator(kRoot / folder)) {
+      const fs::path& file = entry.path();
+      if (file.extension() == ".h" || file.extension() == ".cpp")
+        files.push_back(file.lexically_relative(kRoot));
+    }
+  }
+  EXPECT_GT(files.size(), 300);
+  return files;
+}
+
+// Empty at a folder's top, and for an installed header.
+std::optional<size_t> tier_of(const fs::path& file) {
+  const std::vector<std::string> parts(file.begin(), file.end());
+  if (parts.size() < 3 || parts[1] == "include") return std::nullopt;
+  const Tiers& tiers = kSubfolders.at(parts[0]);
+  const auto found =
+      std::ranges::find_if(tiers, [&](const auto& tier) { return tier.contains(parts[1]); });
+  EXPECT_NE(found, tiers.end()) << file << " is in a subfolder that has no tier";
+  return found - tiers.begin();
+}
+
 // What stands between the quotes or brackets of each include.
 std::vector<std::string> includes_of(const fs::path& file) {
   std::vector<std::string> names;
-  std::ifstream in(file);
+  std::ifstream in(kRoot / file);
   constexpr std::string_view kStart = "#include ";
   for (std::string line; std::getline(in, line);) {
     if (!line.starts_with(kStart)) continue;
@@ -43,28 +106,42 @@ std::string folder_of(const fs::path& header) {
 }
 
 TEST(Layering, EachFolderIncludesOnlyThoseBelowIt) {
-  int checked = 0;
-  for (const auto& [folder, allowed] : kMayInclude) {
-    if (!fs::exists(kRoot / folder)) continue;
-    for (const fs::directory_entry& entry : fs::recursive_directory_iterator(kRoot / folder)) {
-      const fs::path& file = entry.path();
-      if (file.extension() != ".h" && file.extension() != ".cpp") continue;
-      const bool is_installed = file.parent_path().filename() == "tandem";
-      for (const std::string& include : includes_of(file)) {
-        ++checked;
-        const std::string name = include.substr(1);
-        if (include[0] == '"') {
-          EXPECT_THAT(allowed, testing::Contains(folder_of(name))) << file << " " << name;
-        }
-        // Installed headers need only each other and the standard library.
-        if (is_installed) {
-          EXPECT_TRUE(name.starts_with("tandem/") || name.find('.') == std::string::npos)
-              << file << " " << name;
-        }
+  for (const fs::path& file : sources()) {
+    const std::string folder = *file.begin();
+    const std::optional<size_t> tier = tier_of(file);
+    for (const std::string& include : includes_of(file)) {
+      const std::string name = include.substr(1);
+      if (include[0] == '"') {
+        EXPECT_THAT(kMayInclude.at(folder), testing::Contains(folder_of(name)))
+            << file << " " << name;
+      }
+      if (tier && name.starts_with(folder + "/")) {
+        EXPECT_LE(tier_of(name).value_or(0), *tier) << file << " " << name;
+      }
+      // Installed headers need only each other and the standard library.
+      if (file.parent_path().filename() == "tandem") {
+        EXPECT_TRUE(name.starts_with("tandem/") || name.find('.') == std::string::npos)
+            << file << " " << name;
       }
     }
   }
-  EXPECT_GT(checked, 300);
+}
+
+TEST(Layering, OnlyTheBackEndsNameAKindOfDevice) {
+  const std::array kBackEnds{"runtime/cuda/",
+                             "runtime/host_backend.cpp",
+                             "ops/all_kernels.cpp",
+                             "ops/cpu/",
+                             "ops/cuda/",
+                             "ops/reference/",
+                             "jit/"};
+  for (const fs::path& file : sources()) {
+    const auto holds = [&](const char* place) { return file.string().starts_with(place); };
+    if (std::ranges::any_of(kBackEnds, holds)) continue;
+    const MappedFile text(kRoot / file);
+    for (const char* question : {"DeviceKind::", "== Device()", "!= Device()"})
+      EXPECT_EQ(text.bytes().find(question), std::string_view::npos) << file << " " << question;
+  }
 }
 
 }  // namespace

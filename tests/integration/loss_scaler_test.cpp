@@ -1,4 +1,4 @@
-#include "integration/loss_scaler.h"
+#include "integration/optim/loss_scaler.h"
 
 #include "tandem/optimizer.h"
 #include "tests/support/tensors.h"

@@ -1,4 +1,4 @@
-#include "integration/models/models.h"
+#include "integration/nn/models/models.h"
 
 #include <map>
 

@@ -3,11 +3,11 @@
 
 #include <future>
 
-#include "integration/ranks/link.h"
-#include "integration/ranks/placement.h"
-#include "integration/ranks/rendezvous.h"
-#include "integration/ranks/sockets.h"
-#include "integration/ranks/stall_watch.h"
+#include "integration/distributed/link.h"
+#include "integration/distributed/placement.h"
+#include "integration/distributed/rendezvous.h"
+#include "integration/distributed/sockets.h"
+#include "integration/distributed/stall_watch.h"
 #include "tests/support/errors.h"
 
 namespace tandem {

@@ -4,9 +4,9 @@
 
 #include "jit/gpu/emulator.h"
 #include "jit/gpu/kernels.h"
-#include "ops/apply.h"
+#include "ops/core/apply.h"
+#include "ops/core/tensor_impl.h"
 #include "ops/kernels/table.h"
-#include "ops/tensor_impl.h"
 #include "runtime/random.h"
 #include "tests/support/graphs.h"
 

@@ -1,7 +1,7 @@
 #include "jit/kernels.h"
 
-#include "jit/host_code.h"
-#include "jit/tile_code.h"
+#include "jit/cpu/host_code.h"
+#include "jit/cpu/tile_code.h"
 #include "ops/defs/fused.h"
 #include "tests/support/graphs.h"
 

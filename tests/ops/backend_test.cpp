@@ -1,14 +1,14 @@
 // Holds every back end and mode against the reference, for each op and its gradients.
 #include <cmath>
 
-#include "ops/apply.h"
+#include "ops/core/apply.h"
+#include "ops/core/tensor_impl.h"
 #include "ops/defs/dropout.h"
 #include "ops/defs/functions.h"
 #include "ops/defs/gather.h"
 #include "ops/defs/matmul.h"
 #include "ops/defs/rearrange.h"
 #include "ops/kernels/table.h"
-#include "ops/tensor_impl.h"
 #include "runtime/random.h"
 #include "tests/support/graphs.h"
 

@@ -1,7 +1,7 @@
 // Small inputs that break runtimes of this kind, with the right results, in every mode.
 #include <cmath>
 
-#include "ops/updates.h"
+#include "ops/core/updates.h"
 #include "tests/support/errors.h"
 #include "tests/support/tensors.h"
 

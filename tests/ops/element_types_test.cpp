@@ -2,12 +2,12 @@
 #include <cmath>
 #include <numeric>
 
+#include "ops/core/fault_flag.h"
 #include "ops/defs/elemwise.h"
 #include "ops/defs/functions.h"
 #include "ops/defs/gather.h"
 #include "ops/defs/matmul.h"
 #include "ops/defs/rearrange.h"
-#include "ops/fault_flag.h"
 #include "runtime/random.h"
 #include "tests/support/graphs.h"
 

@@ -2,8 +2,8 @@
 #include <thread>
 
 #include "ops/defs/conv.h"
-#include "ops/kernels/chooser.h"
-#include "ops/kernels/tuning_cache.h"
+#include "ops/tuning/chooser.h"
+#include "ops/tuning/tuning_cache.h"
 #include "tests/support/errors.h"
 #include "tests/support/tensors.h"
 

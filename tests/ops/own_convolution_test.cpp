@@ -8,10 +8,10 @@
 #include <queue>
 #include <set>
 
+#include "ops/core/tensor_impl.h"
 #include "ops/cpu/conv/algorithms.h"
 #include "ops/cpu/conv/tiles.h"
 #include "ops/kernels/table.h"
-#include "ops/tensor_impl.h"
 #include "runtime/random.h"
 #include "tests/ops/instruction_set_test.h"
 #include "tests/support/tensors.h"

@@ -5,10 +5,10 @@
 #include <cmath>
 #include <numeric>
 
-#include "ops/apply.h"
 #include "ops/codes/bit_allocation.h"
+#include "ops/core/apply.h"
+#include "ops/core/tensor_impl.h"
 #include "ops/defs/fused.h"
-#include "ops/tensor_impl.h"
 #include "runtime/random.h"
 #include "tests/support/tensors.h"
 

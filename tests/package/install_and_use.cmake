@@ -34,12 +34,44 @@ endif()
 run(${prefix}/bin/tandem --model resnet50 -b 2 --image-size 32 --opt-level 3 --run-iter 1)
 expect("Wall time per iter [0-9]+ ms")
 
-run(${CMAKE_COMMAND} -S ${CMAKE_CURRENT_LIST_DIR} -B ${WORK_DIR}/build -G ${GENERATOR}
-    -DCMAKE_MAKE_PROGRAM=${MAKE_PROGRAM} -DCMAKE_CXX_COMPILER=${COMPILER}
-    -DCMAKE_CXX_FLAGS=${FLAGS} -DCMAKE_PREFIX_PATH=${prefix})
-run(${CMAKE_COMMAND} --build ${WORK_DIR}/build)
-run(${WORK_DIR}/build/example)
-# Both start from the same loss, near log(4), and learn the four images.
-expect("eager: loss (1\\.[0-9]+) -> 0\\.0")
-expect("static: loss ${matched} -> 0\\.0")
+# The manual's links lead to files in the archive.
+set(doc_dir ${prefix}/share/doc/Tandem)
+file(GLOB pages ${doc_dir}/*.md ${doc_dir}/docs/*.md)
+set(links "")
+foreach(page IN LISTS pages)
+  file(READ ${page} text)
+  cmake_path(GET page PARENT_PATH folder)
+  while(text MATCHES "\\]\\(([^)#]*)[^)]*\\)(.*)")
+    set(text "${CMAKE_MATCH_2}")
+    list(APPEND links "${folder}/${CMAKE_MATCH_1}")
+  endwhile()
+endforeach()
+list(FILTER links EXCLUDE REGEX "https?:")
+# And it has the notices of what is copied in, linked in and embedded.
+foreach(file IN LISTS links ITEMS ${doc_dir}/docs/diff.png ${doc_dir}/tests/package/example.cpp
+        ${doc_dir}/third-party/onednn/LICENSE ${doc_dir}/third-party/mlir ${doc_dir}/third-party/plotly)
+  if(NOT EXISTS ${file})
+    message(FATAL_ERROR "the archive lacks ${file}")
+  endif()
+endforeach()
+
+function(use_with compiler)
+  file(REMOVE_RECURSE ${WORK_DIR}/build)
+  run(${CMAKE_COMMAND} -S ${CMAKE_CURRENT_LIST_DIR} -B ${WORK_DIR}/build -G ${GENERATOR}
+      -DCMAKE_MAKE_PROGRAM=${MAKE_PROGRAM} -DCMAKE_CXX_COMPILER=${compiler}
+      -DCMAKE_CXX_FLAGS=${FLAGS} -DCMAKE_PREFIX_PATH=${prefix})
+  run(${CMAKE_COMMAND} --build ${WORK_DIR}/build)
+  run(${WORK_DIR}/build/example)
+  # Both start from the same loss, near log(4), and learn the four images.
+  expect("eager: loss (1\\.[0-9]+) -> 0\\.0")
+  expect("static: loss ${matched} -> 0\\.0")
+endfunction()
+
+use_with(${COMPILER})
+# A sanitized library needs its own compiler's runtime.
+if(EXISTS /usr/bin/g++ AND NOT FLAGS)
+  use_with(/usr/bin/g++)
+else()
+  message("skipped: the system's g++")
+endif()
 file(REMOVE_RECURSE ${WORK_DIR})

@@ -1,6 +1,6 @@
 #include <cublasLt.h>
 
-#include "ops/apply.h"
+#include "ops/core/apply.h"
 #include "ops/defs/matmul.h"
 #include "tests/simulated_gpu/machine.h"
 

@@ -1,7 +1,7 @@
 // What each of cuDNN's operations computes, as its documents say.
 #include <algorithm>
 
-#include "ops/apply.h"
+#include "ops/core/apply.h"
 #include "ops/defs/batch_norm.h"
 #include "ops/defs/conv.h"
 #include "tests/simulated_gpu/descriptor.h"

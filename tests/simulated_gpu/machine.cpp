@@ -4,7 +4,7 @@
 
 #include <fstream>
 
-#include "ops/apply.h"
+#include "ops/core/apply.h"
 #include "ops/eager.h"
 #include "runtime/scoped_value.h"
 #include "tandem/ops.h"

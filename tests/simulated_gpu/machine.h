@@ -17,7 +17,7 @@
 #include <string>
 #include <vector>
 
-#include "ops/op.h"
+#include "ops/core/op.h"
 
 namespace tandem::simulated {
 

@@ -1,8 +1,8 @@
 #include "tests/support/graphs.h"
 
-#include "graph/pipeline.h"
-#include "graph/tracer.h"
-#include "ops/updates.h"
+#include "graph/compile/pipeline.h"
+#include "graph/ir/tracer.h"
+#include "ops/core/updates.h"
 
 namespace tandem {
 
@@ -12,8 +12,10 @@ Graph traced(const Function& function, const Tensors& inputs) {
 
 Graph optimized(const Function& function, const Tensors& inputs, int level) {
   IrDump no_dump;
-  return close(put_in_order(rewrite(traced(function, inputs), level, no_dump), level, no_dump),
-               no_dump);
+  Graph graph = traced(function, inputs);
+  for (const Part part : {Part::kRewrite, Part::kOrder, Part::kSaveMemory})
+    graph = run_part(part, std::move(graph), {.level = level}, no_dump);
+  return graph;
 }
 
 Tensors interpret(const Graph& graph, const Tensors& inputs) {

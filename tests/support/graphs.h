@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "graph/graph.h"
+#include "graph/ir/graph.h"
 #include "tests/support/tensors.h"
 
 namespace tandem {

@@ -3,7 +3,7 @@
 #include <set>
 
 #include "integration/data/loader.h"
-#include "integration/formats/safetensors.h"
+#include "integration/io/safetensors.h"
 #include "tests/integration/data/sample_files.h"
 #include "tests/support/errors.h"
 #include "tests/support/files.h"

@@ -1,4 +1,4 @@
-#include "integration/formats/safetensors.h"
+#include "integration/io/safetensors.h"
 
 #include <gmock/gmock.h>
 #include <rapidcheck/gtest.h>

@@ -1,8 +1,8 @@
 // model_v1.tdm was compiled from model.onnx, and must stay readable.
 #include <sys/mman.h>
 
-#include "integration/imported/inference.h"
-#include "integration/imported/tdm_file.h"
+#include "integration/importers/tdm_file.h"
+#include "integration/training/inference.h"
 #include "tests/support/errors.h"
 #include "tests/support/files.h"
 #include "tests/support/tensors.h"

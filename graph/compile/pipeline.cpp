@@ -1,0 +1,125 @@
+#include "graph/compile/pipeline.h"
+
+#include "graph/fusion/fusion.h"
+#include "graph/passes/passes.h"
+#include "graph/saving/recompute.h"
+#include "graph/split/split.h"
+#include "runtime/backend.h"
+#include "runtime/stopwatch.h"
+
+namespace tandem {
+namespace {
+
+// Empty if the stage has nothing to do.
+using Change = std::optional<Graph>;
+
+struct Stage {
+  Part part;
+  // The lowest that runs it.
+  int level;
+  std::string_view name;
+  Change (*run)(const Graph&, const PipelineJob&);
+};
+
+template <auto kPass>
+Change always(const Graph& graph, const PipelineJob&) {
+  return kPass(graph);
+}
+
+template <auto kPass, bool Target::* kWanted>
+Change if_target(const Graph& graph, const PipelineJob&) {
+  return target_of(graph.device).*kWanted ? Change(kPass(graph)) : std::nullopt;
+}
+
+template <auto kMethod>
+Change saving(const Graph& graph, const PipelineJob& job) {
+  return job.saving != nullptr ? (job.saving->*kMethod)(graph) : std::nullopt;
+}
+
+Change split(const Graph& graph, const PipelineJob& job) {
+  if (!job.split) return std::nullopt;
+  return split_over_units(remove_dead_code(graph), *job.split, *job.split_load);
+}
+
+Change pack_products(const Graph& graph, const PipelineJob& job) {
+  if (!job.packs_weights || job.split) return std::nullopt;
+  return products_as_convolutions(graph);
+}
+
+Change fuse_into_chosen(const Graph& graph, const PipelineJob& job) {
+  const auto chosen = [&](const Node& node) { return job.algorithms[&node - graph.nodes.data()]; };
+  return fuse_convolutions(graph, chosen, job.spares_memory);
+}
+
+// A fused convolution makes its input again from the saved value before it. Where they are not
+// fused, a kernel of its own does, if that takes just one read and one write.
+Change remake_inputs(const Graph& graph, const PipelineJob& job) {
+  constexpr double kReadAndWrite = 2.5;
+  if (!job.remakes_inputs) return std::nullopt;
+  return recompute_cheap_values(graph, {graph, reuses_inputs(job.level)}, 1, kReadAndWrite);
+}
+
+using enum Part;
+constexpr auto kStages = std::to_array<Stage>({
+    {kRewrite, 0, "split_over_units", split},
+    {kRewrite, 0, "products_as_convolutions", pack_products},
+    // Local rewrites. Removing dead code first gives the next pass true counts of readers.
+    {kRewrite, 1, "simplify", always<simplify>},
+    {kRewrite, 1, "remove_dead_code", always<remove_dead_code>},
+    // Whole-graph rewrites. The two directions of a decomposed op repeat some terms.
+    {kRewrite, 2, "fold_batch_norm", always<fold_batch_norm>},
+    {kRewrite, 3, "decompose", always<decompose>},
+    {kRewrite, 2, "merge_duplicates", always<merge_duplicates>},
+    {kRewrite, 2, "remove_dead_code", always<remove_dead_code>},
+    {kRewrite, 3, "join_conv_statistics",
+     if_target<join_conv_statistics, &Target::joins_conv_statistics>},
+    {kRewrite, 3, "fuse", always<fuse>},
+    {kRewrite, 1, "fold_constants", always<fold_constants>},
+    {kRewrite, 3, "pack_masks", always<pack_masks>},
+    {kRewrite, 3, "batch_small_ops", if_target<batch_small_ops, &Target::batches_small_kernels>},
+
+    // The compiler has chosen the convolutions by now, since that decides what can move into them.
+    {kFuseIntoConvolutions, 3, "fuse_convolutions", fuse_into_chosen},
+
+    // From here on the order of the nodes matters.
+    {kOrder, 2, "schedule", always<schedule>},
+    {kOrder, 3, "remake_inputs", remake_inputs},
+
+    // And from here on no node is moved or dropped.
+    {kSaveMemory, 0, "recompute_cheap_values", saving<&SavingPasses::recompute_cheap>},
+    {kSaveMemory, 0, "recompute_segments", saving<&SavingPasses::recompute_rest>},
+    {kSaveMemory, 0, "quantize", saving<&SavingPasses::quantize>},
+    {kSaveMemory, 0, "swap", saving<&SavingPasses::swap_out>},
+    {kSaveMemory, 0, "insert_copies", always<insert_copies>},
+    // The compiler then chooses the other kernels, plans the memory, and makes the kernels.
+});
+
+void check_and_dump(const Graph& graph, std::string_view stage, double seconds, IrDump& dump) {
+  if (dump.is_on()) {
+    dump.write(fmt::format("{}.txt", stage),
+               fmt::format("# {}: {} nodes, {:.1f} ms\n{}", stage, graph.nodes.size(),
+                           seconds * 1e3, to_text(graph)));
+  }
+  try {
+    verify(graph);
+  } catch (const Error& error) {
+    fail<Error>("internal error, please report it: after {}, {}", stage, error.what());
+  }
+}
+
+}  // namespace
+
+Graph run_part(Part part, Graph graph, const PipelineJob& job, IrDump& dump) {
+  for (const Stage& stage : kStages) {
+    if (stage.part != part || stage.level > job.level) continue;
+    throw_if_interrupted();
+    const Stopwatch stopwatch;
+    Change changed = stage.run(graph, job);
+    if (!changed) continue;
+    graph = *std::move(changed);
+    check_and_dump(graph, stage.name, stopwatch.seconds(), dump);
+  }
+  return graph;
+}
+
+}  // namespace tandem

@@ -1,0 +1,47 @@
+#include "graph/compile/room.h"
+
+#include "graph/memory/arena.h"
+#include "graph/memory/census.h"
+#include "graph/passes/passes.h"
+
+namespace tandem {
+
+MemoryPlan estimate_eager_memory(const Graph& graph) {
+  const Graph copied = insert_copies(graph);
+  MemoryPlan plan = plan_memory(copied, {}, false);
+  plan.arena_bytes = plan.lower_bound;
+  return plan;
+}
+
+int64_t require_room(const Graph& graph, const MemoryPlan& plan) {
+  const std::shared_ptr<Arena> arena = Arena::of(graph.device);
+  const std::unique_lock lock = arena->lock();
+  // The captures exist already, and a larger arena would replace the present one.
+  const int64_t available =
+      graph.device.backend().allocator().available_bytes() + plan.capture_bytes + arena->bytes();
+  if (plan.total_bytes() > available) {
+    fail<OutOfMemory>(
+        "out of memory: the step needs at least {} ({} of it for intermediate tensors), but {} has "
+        "room for {}. Use a smaller batch or input, or --memory.\nAt its peak it would hold:\n{}",
+        format_bytes(plan.total_bytes()), format_bytes(plan.arena_bytes), graph.device.name(),
+        format_bytes(available), describe_tensors(tensors_at_peak(graph, plan)));
+  }
+  return available - plan.total_bytes();
+}
+
+int64_t bytes_beside(const Graph& graph) {
+  const std::shared_ptr<Arena> arena = Arena::of(graph.device);
+  const std::unique_lock lock = arena->lock();
+  int64_t bytes = graph.device.backend().allocator().stats().in_use - arena->bytes();
+  for (const Capture& capture : graph.captures)
+    bytes -= round_up(capture.tensor.type().bytes(), kAlignment);
+  return std::max<int64_t>(bytes, 0);
+}
+
+OverBudget::OverBudget(int64_t budget, int64_t least, std::string_view means)
+    : OutOfMemory(fmt::format("over budget: the step does not fit in {}. The least budget that "
+                              "would do, {}, is {}MiB ({} bytes).",
+                              format_bytes(budget), means, ceil_div(least, 1 << 20), least)),
+      least_(least) {}
+
+}  // namespace tandem

@@ -1,0 +1,26 @@
+// The passes that put several ops into one kernel. graph/compile/pipeline.cpp orders them.
+#pragma once
+
+#include <functional>
+
+#include "graph/ir/graph.h"
+
+namespace tandem {
+
+// Joins an f16 convolution and the statistics that a batch norm takes of it, for cuDNN.
+Graph join_conv_statistics(const Graph& graph);
+// Gathers maps and reductions into `Fused` ops.
+Graph fuse(const Graph& graph);
+// The candidate that will run a node, if that can take in other work. Otherwise empty.
+using ConvAlgorithms = std::function<std::string(const Node&)>;
+// Moves fused ops into the CPU's convolutions beside them, as `FusedConv` ops.
+// A map of several images, such as a residual sum, can write over one of them, but not from inside
+// a convolution. `spares_memory` leaves such forward maps alone.
+Graph fuse_convolutions(const Graph& graph, const ConvAlgorithms& algorithm_of,
+                        bool spares_memory = false);
+// Lets a fused op that only asks whether a value is zero, as a ReLU's gradient does, load one bit.
+Graph pack_masks(const Graph& graph);
+// Gathers the small fused ops at the start and the end of a step into `FusedBatch` ops.
+Graph batch_small_ops(const Graph& graph);
+
+}  // namespace tandem

@@ -1,0 +1,147 @@
+#include "integration/importers/head.h"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+
+#include "integration/importers/operators/table.h"
+
+namespace tandem::imported {
+namespace {
+
+bool is_among(const Node& node, std::initializer_list<std::string_view> ops) {
+  return std::ranges::count(ops, node.op) > 0;
+}
+
+// Its results stay within the range of its first input.
+bool keeps_range(const Node& node) {
+  return find_operator(node.op)->keeps_values ||
+         is_among(node, {"AveragePool", "Concat", "Gather", "GlobalAveragePool", "GlobalMaxPool",
+                         "MaxPool", "ReduceMax", "ReduceMean", "ReduceMin", "Resize", "Split",
+                         "Upsample"});
+}
+
+bool gives_no_floats(const Node& node) {
+  if (node.op == "Cast") {
+    const auto to = node.attributes.find("to");
+    return to != node.attributes.end() && !to->second.integers.empty() &&
+           !is_float(type_of_onnx(to->second.integers[0]));
+  }
+  return is_among(node, {"And", "Equal", "Greater", "GreaterOrEqual", "IsNaN", "Less",
+                         "LessOrEqual", "Not", "Or", "Xor"});
+}
+
+bool runs_over_classes(const Node& softmax, int opset, const Shape& shape, int64_t classes) {
+  const Surroundings none;
+  const Call call(softmax, opset, {}, /*is_folded=*/false, none);
+  const int rank = static_cast<int>(shape.size());
+  const int axis = axis_of(call.integer("axis", opset < 13 ? 1 : -1), rank);
+  return axis > 0 && shape[axis] == classes &&
+         (opset >= 13 || elements_of(shape, axis, rank) == classes);
+}
+
+// Follows what limits the range of each value, from the nodes that first do.
+class RangeFinder {
+ public:
+  RangeFinder(const Network& network, const std::vector<Shape>& shapes)
+      : shapes_(shapes), makers_(shapes.size()), sources_(shapes.size()) {
+    for (const Node& node : network.nodes) {
+      const Node* source = source_of(node);
+      for (const ValueNumber output : node.outputs) {
+        if (output == kAbsent) continue;
+        makers_[output] = &node;
+        sources_[output] = source;
+      }
+    }
+  }
+
+  // Null if nothing limits it.
+  const Node* source(ValueNumber value) const {
+    return value != kAbsent ? sources_[value] : nullptr;
+  }
+
+ private:
+  bool is_made_by(ValueNumber value, std::string_view op) const {
+    return value != kAbsent && makers_[value] != nullptr && makers_[value]->op == op;
+  }
+
+  const Node* source_of(const Node& node) const {
+    if (gives_no_floats(node) ||
+        is_among(node, {"HardSigmoid", "LogSoftmax", "Sigmoid", "Softmax", "Softsign", "Tanh"})) {
+      return &node;
+    }
+    const Node* first = source(node.input(0));
+    if (node.op == "Cast" && first != nullptr && gives_no_floats(*first)) return nullptr;
+    if (keeps_range(node) || node.op == "Clip") return first;
+    if (node.op == "Exp" && first != nullptr && first->op == "LogSoftmax") return &node;
+    if (node.op == "Div" && is_made_by(node.input(0), "Exp") &&
+        is_made_by(node.input(1), "ReduceSum"))
+      return &node;
+    return is_among(node, {"Add", "Div", "Mean", "Mul", "Sum"}) ? source_of_blend(node) : nullptr;
+  }
+
+  // Such as the mean of two softmaxes. A tanh that is scaled only caps logits.
+  const Node* source_of_blend(const Node& node) const {
+    const Node* found = nullptr;
+    for (const ValueNumber input : node.inputs) {
+      if (input == kAbsent || count_elements(shapes_[input]) == 1) continue;
+      found = source(input);
+      if (found == nullptr ||
+          !is_among(*found, {"Div", "Exp", "HardSigmoid", "Sigmoid", "Softmax"}))
+        return nullptr;
+    }
+    return found;
+  }
+
+  const std::vector<Shape>& shapes_;
+  std::vector<const Node*> makers_;
+  std::vector<const Node*> sources_;
+};
+
+Head objection(std::string text) { return {.objection = std::move(text)}; }
+
+}  // namespace
+
+// Nodes that only move elements may follow it.
+void drop_final_softmax(Network& network, ValueNumber output, const std::vector<Shape>& shapes) {
+  if (shapes[output].size() < 2) return;
+  const int64_t classes = shapes[output][class_axis(shapes[output])];
+  for (auto node = network.nodes.rbegin(); node != network.nodes.rend(); ++node) {
+    if (node->outputs[0] != output) {
+      if (std::ranges::count(node->inputs, output) > 0 && node->op != "Shape") return;
+    } else if (find_operator(node->op)->keeps_values) {
+      output = node->inputs[0];
+    } else {
+      if (node->op == "Softmax" && runs_over_classes(*node, network.opset, shapes[output], classes))
+        node->op = "Identity";
+      return;
+    }
+  }
+}
+
+Head head_of(const Network& network, const std::vector<Shape>& shapes) {
+  if (network.outputs.size() > 1) {
+    std::vector<std::string_view> names;
+    names.reserve(network.outputs.size());
+    for (const ValueNumber output : network.outputs) names.push_back(network.names[output]);
+    return objection(fmt::format("it has {} outputs, {}", names.size(), names));
+  }
+  const Shape& shape = shapes[network.outputs[0]];
+  if (shape.size() < 2 || shape[class_axis(shape)] < 2)
+    return objection(
+        fmt::format("its output, {}, has no axis of two or more classes", format_shape(shape)));
+  const int64_t classes = shape[class_axis(shape)];
+  const Node* source = RangeFinder(network, shapes).source(network.outputs[0]);
+  if (source == nullptr) return {};
+  if (!is_among(*source, {"Div", "Exp", "LogSoftmax", "Softmax"}))
+    return objection(
+        fmt::format("its output comes from {}, which gives no logits", network.describe(*source)));
+  if (source->op.ends_with("Softmax") &&
+      !runs_over_classes(*source, network.opset, shapes[source->outputs[0]], classes)) {
+    return objection(
+        fmt::format("{} does not run over the {} classes", network.describe(*source), classes));
+  }
+  return {.gives_probabilities = source->op != "LogSoftmax"};
+}
+
+}  // namespace tandem::imported

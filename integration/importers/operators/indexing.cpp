@@ -1,0 +1,229 @@
+// The operators that cut, join, pad and pick.
+#include <algorithm>
+#include <numeric>
+
+#include "integration/importers/operators/table.h"
+#include "ops/defs/elemwise.h"
+#include "ops/defs/gather.h"
+#include "ops/defs/rearrange.h"
+
+namespace tandem::imported {
+namespace {
+
+Value cut(const Call& call, const std::vector<AxisRun>& runs, std::optional<Number> fill = {}) {
+  Shape shape;
+  for (const AxisRun& run : runs) shape.push_back(run.size);
+  if (count_elements(shape) == 0) return Value::empty(call.input(0).type(), shape);
+  return call.result(
+      window(fill ? call.operands()[0] : call.operand(0), runs, fill.value_or(0)))[0];
+}
+
+// A negative bound counts from the end, and one past either end stops there.
+AxisRun run_between(int64_t start, int64_t end, int64_t step, int64_t size) {
+  if (step == 0) fail("a step is 0");
+  if (size == 0) return {0, 0};
+  step = std::clamp(step, -size, size);
+  const auto place = [&](int64_t bound, int64_t least) {
+    return std::clamp(bound < 0 ? bound + size : bound, least, step > 0 ? size : size - 1);
+  };
+  start = place(start, 0);
+  const int64_t distance = step > 0 ? place(end, 0) - start : start - place(end, -1);
+  return {start, ceil_div(std::max<int64_t>(distance, 0), std::abs(step)), step};
+}
+
+Values slice_of(const Call& call) {
+  const Value& x = call.input(0);
+  const Shape starts = call.integers("starts", 1).value_or(Shape());
+  const Shape ends = call.integers("ends", 2).value_or(Shape());
+  const std::vector<int> axes =
+      axes_of(call.sizes("axes", 3, all_axes(static_cast<int>(starts.size()))), x.rank());
+  const Shape steps = call.integers("steps", 4).value_or(Shape(axes.size(), 1));
+  require_count("starts", starts.size(), axes.size());
+  require_count("ends", ends.size(), axes.size());
+  require_count("steps", steps.size(), axes.size());
+  std::vector<AxisRun> runs = whole_runs(x.shape());
+  for (size_t i = 0; i < axes.size(); ++i)
+    runs[axes[i]] = run_between(starts[i], ends[i], steps[i], x.shape()[axes[i]]);
+  return {cut(call, runs)};
+}
+
+Values split(const Call& call) {
+  const Value& x = call.input(0);
+  const int axis = axis_of(call.integer("axis", 0), x.rank());
+  const int64_t whole = x.shape()[axis];
+  const int64_t parts = std::ssize(call.node().outputs);
+  Shape sizes = call.sizes("split", 1, Shape());
+  if (sizes.empty()) {
+    sizes.assign(parts, ceil_div(whole, parts));
+    if (call.opset() >= 18) sizes.back() = whole - sizes[0] * (parts - 1);
+  }
+  require_count("split", sizes.size(), call.integer("num_outputs", parts));
+  require_count("split", sizes.size(), parts);
+  if (std::ranges::min(sizes) < 0 || std::reduce(sizes.begin(), sizes.end()) != whole) {
+    fail("axis {} of {} does not split into {}", axis, format_shape(x.shape()),
+         format_shape(sizes));
+  }
+  Values pieces;
+  std::vector<AxisRun> runs = whole_runs(x.shape());
+  for (const int64_t size : sizes) {
+    runs[axis].size = size;
+    pieces.push_back(call.wants(pieces.size()) ? cut(call, runs) : Value());
+    runs[axis].start += size;
+  }
+  return pieces;
+}
+
+Values concat_of(const Call& call) {
+  Tensors pieces;
+  for (size_t i = 0; i < call.input_count(); ++i) {
+    if (call.input(i).type() != call.input(0).type()) fail("its inputs must have one type");
+    if (!call.input(i).is_empty()) pieces.push_back(call.operand(i));
+  }
+  if (pieces.empty()) return {call.input(0)};
+  // Mixed precision narrows only some.
+  if (std::ranges::count(pieces, pieces[0].dtype(), &Tensor::dtype) < pieces.size()) {
+    for (Tensor& piece : pieces) piece = cast(piece, DType::kF32);
+  }
+  return call.result(concat(pieces, axis_of(call.integer("axis"), pieces[0].type().rank())));
+}
+
+int64_t wrapped(int64_t place, int64_t period) { return (place % period + period) % period; }
+
+int64_t source_of_padding(std::string_view mode, int64_t place, int64_t size) {
+  if (mode == "wrap") return wrapped(place, size);
+  if (mode == "edge" || size == 1) return std::clamp<int64_t>(place, 0, size - 1);
+  place = wrapped(place, 2 * (size - 1));
+  return std::min(place, 2 * (size - 1) - place);
+}
+
+Values pad(const Call& call) {
+  const Value& x = call.input(0);
+  const std::vector<int> axes = axes_of(call.sizes("axes", 3, all_axes(x.rank())), x.rank());
+  const Shape pads = call.sizes("pads", 1);
+  require_count("pads", pads.size(), 2 * axes.size());
+  std::vector<AxisRun> runs = whole_runs(x.shape());
+  for (size_t i = 0; i < axes.size(); ++i)
+    runs[axes[i]] = {-pads[i], runs[axes[i]].size + pads[i] + pads[axes.size() + i]};
+
+  const std::string_view mode = call.choice("mode", {"constant", "reflect", "edge", "wrap"});
+  if (mode == "constant") return {cut(call, runs, call.one_number("value", 2))};
+  Tensor y = call.operand(0);
+  for (const int axis : axes) {
+    const int64_t size = x.shape()[axis];
+    if (runs[axis] == AxisRun{0, size}) continue;
+    y = pick(call, y, axis, runs[axis].size, [&](int64_t place) {
+      return source_of_padding(mode, runs[axis].start + place, size);
+    });
+  }
+  return call.result(y);
+}
+
+Values gather_of(const Call& call) {
+  const Value& table = call.input(0);
+  const int axis = axis_of(call.integer("axis", 0), table.rank());
+  call.require_indices(call.input(1), table.shape()[axis]);
+  const Tensor indices = call.operand(1);
+  const Tensor picked = gather(call.operand(0), indices, axis);
+  if (call.attribute(kPaddingRow) == nullptr || !picked.requires_grad()) return call.result(picked);
+  Shape rows = indices.shape();
+  rows.resize(picked.shape().size(), 1);
+  const Tensor is_padding = equal(indices, scalar_like(call.integer(kPaddingRow), indices));
+  return call.result(where(reshape(is_padding, rows), picked.detach(), picked));
+}
+
+// Checks the indices, and gives them as i64 that count from the front.
+Tensor from_front(const Call& call, const Value& given, int64_t size) {
+  call.require_indices(given, size);
+  const Tensor indices = cast(given.on(call.device()), DType::kI64);
+  return where(greater(scalar_like(0, indices), indices), indices + scalar_like(size, indices),
+               indices);
+}
+
+// Counts along one axis of a tensor of that rank, in steps.
+Tensor counter(const Call& call, int rank, int axis, int64_t size, int64_t step) {
+  require_small(size);
+  Shape shape(rank, 1);
+  shape[axis] = size;
+  Shape values(size);
+  for (int64_t i = 0; i < size; ++i) values[i] = i * step;
+  return call.integer_table(shape, values);
+}
+
+Values gather_elements(const Call& call) {
+  const Value& table = call.input(0);
+  const Shape& shape = call.input(1).shape();
+  const int axis = axis_of(call.integer("axis", 0), table.rank());
+  require_count("the indices' shape", shape.size(), table.rank());
+  const auto stride = [&](int of) { return elements_of(table.shape(), of + 1, table.rank()); };
+  Tensor places = from_front(call, call.input(1), table.shape()[axis]);
+  places = places * scalar_like(stride(axis), places);
+  for (int other = 0; other < table.rank(); ++other) {
+    if (other == axis) continue;
+    if (shape[other] > table.shape()[other])
+      fail("the indices {} are larger than {}", format_shape(shape), format_shape(table.shape()));
+    places = places + counter(call, table.rank(), other, shape[other], stride(other));
+  }
+  return call.result(gather(reshape(call.operand(0), {-1}), places, 0));
+}
+
+Values gather_nd(const Call& call) {
+  const Shape& table = call.input(0).shape();
+  const Tensor indices = call.operand(1);
+  const int rank = indices.type().rank();
+  const int batches = axis_of(call.integer("batch_dims", 0), rank);
+  if (batches + indices.shape().back() > table.size() ||
+      !std::equal(table.begin(), table.begin() + batches, indices.shape().begin())) {
+    fail("the indices {} do not suit {}", format_shape(indices.shape()), format_shape(table));
+  }
+  const int picked = batches + static_cast<int>(indices.shape().back());
+  Tensor places = full({DType::kI64, {}}, 0, call.device());
+  for (int axis = 0; axis < picked; ++axis) {
+    const auto column = [&] {
+      const Value part(slice(indices, -1, {axis - batches, 1}), call.input(1).type());
+      return from_front(call, call.is_folded() ? part.as_constant() : part, table[axis]);
+    };
+    places = places * scalar_like(table[axis], places) +
+             (axis < batches ? counter(call, rank, axis, table[axis], 1) : column());
+  }
+  Shape rows(table.begin() + picked - 1, table.end());
+  rows[0] = elements_of(table, 0, picked);
+  return call.result(gather(reshape(call.operand(0), rows),
+                            reshape(places, {indices.shape().begin(), indices.shape().end() - 1}),
+                            0));
+}
+
+Values triangle(const Call& call) {
+  const Tensor x = call.operand(0);
+  const Shape diagonal = call.sizes("k", 1, Shape{0});
+  require_count("k", diagonal.size(), 1);
+  const int rows = axis_of(-2, x.type().rank());
+  const Tensor above =
+      counter(call, 2, 1, x.dim(rows + 1), 1) - counter(call, 2, 0, x.dim(rows), 1);
+  const Tensor k = scalar_like(diagonal[0], above);
+  return call.result(where(call.flag("upper", true) ? greater(k, above) : greater(above, k),
+                           scalar_like(0, x), x));
+}
+
+}  // namespace
+
+Tensor pick(const Call& call, const Tensor& x, int axis, int64_t count,
+            const std::function<int64_t(int64_t)>& entry) {
+  require_small(count_elements({count}));
+  Shape indices(count);
+  for (int64_t place = 0; place < count; ++place) indices[place] = entry(place);
+  return gather(x, call.integer_table({count}, indices), axis);
+}
+
+Operators indexing_operators() {
+  return {
+      {"Concat", concat_of},
+      {.name = "Gather", .run = gather_of, .learned = operands(0)},
+      {"GatherElements", gather_elements},
+      {"GatherND", gather_nd},
+      {"Pad", pad, operands(1, 2, 3)},
+      {.name = "Slice", .run = slice_of, .deciding = operands(1, 2, 3, 4), .keeps_values = true},
+      {"Split", split, operands(1)},
+      {"Trilu", triangle, operands(1)}};
+}
+
+}  // namespace tandem::imported

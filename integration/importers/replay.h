@@ -1,0 +1,35 @@
+#pragma once
+
+#include "integration/importers/fixed_batch.h"
+
+namespace tandem::imported {
+
+// Runs a network's nodes in turn, on inputs of one list of shapes. The first run folds every node
+// whose operands are constants, and later runs skip those.
+class Replay {
+ public:
+  explicit Replay(const Network& network, std::optional<FixedBatch> fixed_batch = {});
+
+  // `values` has an entry for each of the network's, and the inputs and weights are defined. Gives
+  // the outputs. An InputError names its node.
+  Values run(Values values, const Surroundings& surroundings);
+  // From the first run.
+  const std::vector<Shape>& shapes() const { return shapes_; }
+
+ private:
+  Values run_node(const Node& node, Values inputs, const Surroundings& surroundings) const;
+  Values fold(const Node& node, Values inputs, const Surroundings& surroundings);
+
+  const Network& network_;
+  std::optional<FixedBatch> fixed_batch_;
+  // For each value. An output has none.
+  std::vector<const Node*> last_readers_;
+  bool has_run_ = false;
+  std::vector<bool> is_folded_;
+  // The constants that an output or a node which is not folded needs.
+  Values kept_;
+  std::vector<Shape> shapes_;
+  int64_t folded_bytes_ = 0;
+};
+
+}  // namespace tandem::imported

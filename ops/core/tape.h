@@ -1,0 +1,15 @@
+// Reverse-mode autodiff. The tape only calls ops, so it serves traced tensors as well.
+#pragma once
+
+#include "ops/core/op.h"
+#include "ops/core/tensor_impl.h"
+
+namespace tandem {
+
+TapeEdge make_leaf(const TensorType& type);
+bool is_leaf(const TapeEdge& edge);
+
+// Does nothing unless an input requires a gradient.
+void add_to_tape(const Op& op, TensorSpan inputs, TensorSpan outputs);
+
+}  // namespace tandem

@@ -1,0 +1,59 @@
+#pragma once
+
+#include "ops/kernels/table.h"
+#include "ops/tuning/pins.h"
+#include "ops/tuning/tuning.h"
+
+namespace tandem {
+
+// Picks a candidate for each problem, in eager and static modes alike: the first that the policy
+// allows or, with fast-run, the fastest that is right.
+class KernelChooser {
+ public:
+  explicit KernelChooser(const KernelTable& table = KernelTable::global()) : table_(table) {}
+
+  KernelPolicy& policy() { return policy_; }
+  const KernelTable& table() const { return table_; }
+  bool tunes(const Problem& problem) const;
+
+  // Layers whose problems have one key get one choice.
+  std::string key_of(const Problem& problem, const std::string& layer) const;
+  // Empty unless a pin of the policy applies. Throws InputError if the policy also rules it out.
+  std::optional<Candidate> pinned(Problem problem, const std::string& layer) const;
+  // Call it with a step's tuned problems before any is chosen. Throws InputError.
+  void check_pins(std::vector<LayerProblem> step);
+
+  // `room` is the most workspace that memory leaves. Throws OutOfMemory if no candidate fits.
+  Candidate choose(Problem problem, const std::string& layer, int64_t room);
+
+  // The one with the least workspace, with no timing.
+  Candidate leanest(Problem problem) const;
+
+  const std::vector<TuningRecord>& records() const { return records_; }
+  const AlgorithmChoices& choices() const { return choices_; }
+  double tune_seconds() const { return tune_seconds_; }
+  // Those that fast-run left to the heuristic, in a dry run or for an absent device.
+  int untimed_problems() const { return untimed_problems_; }
+
+ private:
+  // Why the policy rules a candidate out. Empty if it does not.
+  std::string objection(int64_t workspace_bytes, bool deterministic, int64_t room) const;
+  // In the heuristic's order. If it `insists`, one that fuses rules out all that do not.
+  void list(const Problem& problem, bool insists, const Offer& offer) const;
+  Candidate first_allowed(const Problem& problem, int64_t room) const;
+  // The trials of `timed`, from the cache or else measured now. A dry run may get none.
+  TuningRecord record_of(const Problem& timed, int64_t room) const;
+  // The best trial that is not rejected, or -1.
+  int best_of(const Problem& timed, std::vector<Trial>& trials) const;
+  std::optional<Candidate> chosen_before(const Problem& problem, int64_t room) const;
+  Candidate fastest(const Problem& problem, const std::string& layer, int64_t room);
+
+  const KernelTable& table_;
+  KernelPolicy policy_;
+  std::vector<TuningRecord> records_;
+  AlgorithmChoices choices_;
+  double tune_seconds_ = 0;
+  int untimed_problems_ = 0;
+};
+
+}  // namespace tandem

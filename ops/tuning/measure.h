@@ -1,0 +1,16 @@
+#pragma once
+
+#include "ops/kernels/table.h"
+#include "ops/tuning/tuning.h"
+
+namespace tandem {
+
+// Runs each candidate whose trial has no rejection, on random scratch data, and fills in the
+// trial's time and error.
+void measure(const Problem& problem, std::span<const Candidate> candidates, std::span<Trial> trials,
+             const KernelTable& table);
+
+// Whether the trial's error is only what rounding explains.
+bool is_accurate(const Problem& problem, const Trial& trial);
+
+}  // namespace tandem
