@@ -14,8 +14,8 @@ from processes import children, ending, eventually, is_alive, proc, started
 
 QUICK = f"compare {TINY} --seconds 0.3 --repeats 2"
 MADE_UP = (
-    "compare --first-program ./slow --second-program ./quick --model m -b 4 --image-size 8 --dtype fp32"
-    " --device cpu --threads 1 --lr 0 --warm-up-iter 1 --run-iter 6 --repeats 4"
+    "compare --first-program ./slow --second-program ./quick --model m -b 4 --image-size 8"
+    " --dtype fp32 --device cpu --threads 1 --lr 0 --warm-up-iter 1 --run-iter 6 --repeats 4"
 )
 # At each turn it notes its name, its process, and the states of the others that are alive.
 SIDE = """#!{python} -B
@@ -25,7 +25,8 @@ sys.path.append({bench!r})
 import peer
 
 def time_steps(count):
-    others = [Path("/proc", file.stem, "stat") for file in Path().glob("*.pid") if file.stem != str(os.getpid())]
+    processes = {{file.stem for file in Path().glob("*.pid")}} - {{str(os.getpid())}}
+    others = [Path("/proc", process, "stat") for process in processes]
     states = [file.read_text().split()[2] for file in others if file.exists()]
     with open("turns", "a") as log:
         print({name!r}, os.getpid(), *states, file=log)
@@ -118,7 +119,8 @@ def test_all_of_a_sides_ranks_sleep_and_none_outlives_it() -> None:
             "do not fit in memory together",
         ),
         (
-            'case "$*" in *--take-turns*) exec {0} --no-such-flag--take-turns=3;; esac; exec {0} "$@"',
+            'case "$*" in *--take-turns*) exec {0} --no-such-flag--take-turns=3;; esac;'
+            ' exec {0} "$@"',
             "./other cannot take turns",
         ),
     ],
