@@ -2,6 +2,7 @@
 
 #include <map>
 #include <mutex>
+#include <set>
 #include <sstream>
 
 #include "graph/compile/compiler.h"
@@ -33,6 +34,17 @@ Device device_of(TensorSpan inputs) {
   return inputs.empty() ? Device() : inputs[0].device();
 }
 
+std::string key_of(TypeSpan types, Device device) {
+  return fmt::format("{} {}", device.name(), types);
+}
+
+// A plan counts them itself.
+int64_t bytes_of_inputs(TypeSpan types) {
+  int64_t bytes = 0;
+  for (const TensorType& type : types) bytes += round_up(type.bytes(), kAlignment);
+  return bytes;
+}
+
 }  // namespace
 
 struct StepRunner::State {
@@ -57,14 +69,13 @@ struct StepRunner::State {
   }
 
   Executable& executable(TypeSpan types, Device device, bool inputs_exist) {
-    const std::string key = fmt::format("{} {}", device.name(), types);
+    const std::string key = key_of(types, device);
     auto found = executables.find(key);
     if (found == executables.end()) {
       IrDump dump(options.dump_ir);
-      const ScopedValue expected(context.expected_bytes, context.expected_bytes);
-      // The plan will count them.
-      for (const TensorType& type : inputs_exist ? types : TypeSpan())
-        context.expected_bytes -= round_up(type.bytes(), kAlignment);
+      const ScopedValue expected(
+          context.expected_bytes,
+          context.expected_bytes - (inputs_exist ? bytes_of_inputs(types) : 0));
       Executable compiled = compile_graph(traced(types, device), context, dump);
       if (const auto stored = stored_ledgers.extract(key);
           stored && compiled.ledger() != nullptr && !compiled.ledger()->restore(stored.mapped())) {
@@ -117,9 +128,19 @@ struct StepRunner::State {
     device.backend().allocator().trim();
     times.kernels += making.seconds() - (chooser.tune_seconds() - tuned_before);
     note(plan);
+    prepared_eagerly.insert(key_of(types, device));
+  }
+
+  void require_budget(TensorSpan inputs) {
+    const Types types = types_of(inputs);
+    if (prepared_eagerly.contains(key_of(types, device_of(inputs)))) return;
+    const ScopedValue expected(context.expected_bytes,
+                               context.expected_bytes - bytes_of_inputs(types));
+    prepare_eager(types, device_of(inputs));
   }
 
   Tensors run_eager(TensorSpan inputs) {
+    if (options.memory.budget) require_budget(inputs);
     // Each call starts from the same state as a trace does.
     const ScopedValue fresh(op_context(), {.executor = &executor});
     const int64_t launched_before = executor.launches();
@@ -136,6 +157,7 @@ struct StepRunner::State {
   CompileTimes& times = context.times;
   EagerExecutor executor{chooser};
   std::map<std::string, Executable> executables;
+  std::set<std::string> prepared_eagerly;
   const Executable* last_executable = nullptr;
   // From a checkpoint, for the steps that have not been compiled yet.
   std::map<std::string, std::string> stored_ledgers;

@@ -16,6 +16,17 @@ class CompiledFunction : public testing::TestWithParam<RunMode> {
   }
 };
 
+TEST(EagerFunction, HoldsToItsBudgetForEachShape) {
+  constexpr int64_t kMiB = 1 << 20;
+  const CachingAllocator& allocator = Device().backend().allocator();
+  const auto function = [](TensorSpan in) { return Tensors{sum(exp(in[0]))}; };
+  const int64_t budget = allocator.stats().in_use + 9 * kMiB;
+  const Compiled step(function, {.eager = true, .memory = {.budget = budget}});
+  // The input and its exponentials take 8 MiB, and then 16.
+  EXPECT_EQ(step({full(f32({kMiB}), 0)})[0].item(), kMiB);
+  EXPECT_THROW(step({full(f32({2 * kMiB}), 0)}), OutOfMemory);
+}
+
 TEST_P(CompiledFunction, TrainsAsEagerModeDoes) {
   const auto train = [](const CompileOptions& options) {
     ResidualStack stack(2, 16);

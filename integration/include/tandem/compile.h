@@ -27,7 +27,8 @@ struct CompileOptions {
   bool tf32 = false;
   // A folder for the graph after each pass, and for the generated MLIR.
   std::filesystem::path dump_ir;
-  // Eager mode has no methods, and only holds to the budget.
+  // Eager mode has no methods, and only holds to the budget. For that it traces the function once
+  // for each list of input types.
   MemoryOptions memory;
 };
 
