@@ -68,14 +68,11 @@ struct StepRunner::State {
     stats.tune_seconds = chooser.tune_seconds();
   }
 
-  Executable& executable(TypeSpan types, Device device, bool inputs_exist) {
+  Executable& executable(TypeSpan types, Device device) {
     const std::string key = key_of(types, device);
     auto found = executables.find(key);
     if (found == executables.end()) {
       IrDump dump(options.dump_ir);
-      const ScopedValue expected(
-          context.expected_bytes,
-          context.expected_bytes - (inputs_exist ? bytes_of_inputs(types) : 0));
       Executable compiled = compile_graph(traced(types, device), context, dump);
       if (const auto stored = stored_ledgers.extract(key);
           stored && compiled.ledger() != nullptr && !compiled.ledger()->restore(stored.mapped())) {
@@ -131,16 +128,7 @@ struct StepRunner::State {
     prepared_eagerly.insert(key_of(types, device));
   }
 
-  void require_budget(TensorSpan inputs) {
-    const Types types = types_of(inputs);
-    if (prepared_eagerly.contains(key_of(types, device_of(inputs)))) return;
-    const ScopedValue expected(context.expected_bytes,
-                               context.expected_bytes - bytes_of_inputs(types));
-    prepare_eager(types, device_of(inputs));
-  }
-
   Tensors run_eager(TensorSpan inputs) {
-    if (options.memory.budget) require_budget(inputs);
     // Each call starts from the same state as a trace does.
     const ScopedValue fresh(op_context(), {.executor = &executor});
     const int64_t launched_before = executor.launches();
@@ -199,7 +187,7 @@ void StepRunner::prepare(std::span<const TensorType> types, Device device) {
   if (state_->options.eager) {
     state_->prepare_eager(types, device);
   } else {
-    state_->executable(types, device, /*inputs_exist=*/false);
+    state_->executable(types, device);
   }
 }
 
@@ -210,8 +198,16 @@ Tensors StepRunner::run(TensorSpan inputs) {
     const Autocast as_given(DType::kF32);
     return detached(state_->function(detached(inputs)));
   }
-  if (state_->options.eager) return state_->run_eager(inputs);
-  return state_->executable(types_of(inputs), device_of(inputs), /*inputs_exist=*/true).run(inputs);
+  const CompileOptions& options = state_->options;
+  if (options.eager && !options.memory.budget) return state_->run_eager(inputs);
+  const Types types = types_of(inputs);
+  const Device device = device_of(inputs);
+  int64_t& expected_bytes = state_->context.expected_bytes;
+  const ScopedValue expected(expected_bytes, expected_bytes - bytes_of_inputs(types));
+  if (!options.eager) return state_->executable(types, device).run(inputs);
+  if (!state_->prepared_eagerly.contains(key_of(types, device)))
+    state_->prepare_eager(types, device);
+  return state_->run_eager(inputs);
 }
 
 const StepStats& StepRunner::stats() const { return state_->stats; }
