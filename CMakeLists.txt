@@ -6,6 +6,7 @@ endif()
 
 option(TANDEM_TESTS "Build the tests" ON)
 option(TANDEM_SANITIZE "Build with ASan and UBSan" OFF)
+option(TANDEM_UNITY "Compile the sources of a folder several at a time" ON)
 option(TANDEM_CUDA "Build the CUDA back end, if a toolkit with cuDNN is found" ON)
 
 if(NOT CMAKE_BUILD_TYPE)
@@ -30,11 +31,14 @@ set(CMAKE_INSTALL_RPATH "$ORIGIN/../${CMAKE_INSTALL_LIBDIR};$ORIGIN/../${own_lib
 set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)
 
 find_package(fmt CONFIG REQUIRED)
+find_package(dlpack CONFIG REQUIRED)
 find_package(flatbuffers CONFIG REQUIRED)
 find_package(OpenMP REQUIRED COMPONENTS CXX)
 find_package(Threads REQUIRED)
 find_package(ZLIB REQUIRED)
 include(runtime/cuda/find_toolkit.cmake)
+# The libraries come from the environment that holds fmt.
+cmake_path(SET environment NORMALIZE ${fmt_DIR}/../../..)
 
 # Contracting a * b + c into one rounding would make fused and unfused results differ.
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -Wno-sign-compare
@@ -48,7 +52,7 @@ endif()
 # What code inside the project compiles against: private headers as well as installed ones.
 add_library(tandem_private INTERFACE)
 target_include_directories(tandem_private INTERFACE ${PROJECT_SOURCE_DIR} ${PROJECT_BINARY_DIR})
-target_link_libraries(tandem_private INTERFACE fmt::fmt Threads::Threads)
+target_link_libraries(tandem_private INTERFACE fmt::fmt dlpack::dlpack Threads::Threads)
 
 add_library(tandem SHARED)
 add_library(Tandem::tandem ALIAS tandem)
@@ -61,15 +65,37 @@ target_link_options(tandem INTERFACE
   $<INSTALL_INTERFACE:LINKER:-rpath-link=$<INSTALL_PREFIX>/${own_libraries}>)
 add_custom_target(tandem_generated)
 
+# Most of a source's time goes to headers and templates that its neighbours use too, so those of a
+# folder are compiled together. Their private names must therefore differ. A source with options of
+# its own stays alone, and so does one that APART matches.
+function(tandem_compile_together target)
+  cmake_parse_arguments(UNITY "" "APART" "" ${ARGN})
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ${TANDEM_UNITY} UNITY_BUILD_MODE GROUP)
+  get_target_property(sources ${target} SOURCES)
+  if(UNITY_APART)
+    list(FILTER sources EXCLUDE REGEX ${UNITY_APART})
+  endif()
+  foreach(source IN LISTS sources)
+    cmake_path(RELATIVE_PATH source BASE_DIRECTORY ${PROJECT_SOURCE_DIR} OUTPUT_VARIABLE path)
+    cmake_path(GET path PARENT_PATH folder)
+    string(MAKE_C_IDENTIFIER ${folder} folder)
+    list(LENGTH seen_in_${folder} count)
+    list(APPEND seen_in_${folder} ${source})
+    math(EXPR group "${count} / 10")
+    set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${folder}_${group})
+  endforeach()
+endfunction()
+
 # Makes the current folder's sources, less those under EXCLUDE, a part of the library.
 function(tandem_add_part name)
-  cmake_parse_arguments(PART "" "EXCLUDE" "LINK" ${ARGN})
+  cmake_parse_arguments(PART "" "EXCLUDE;APART" "LINK" ${ARGN})
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
   if(PART_EXCLUDE)
     list(FILTER sources EXCLUDE REGEX "/${PART_EXCLUDE}/[^/]*$")
   endif()
   tandem_select_cuda_sources(sources)
   add_library(${name} OBJECT ${sources})
+  tandem_compile_together(${name} APART ${PART_APART})
   target_compile_options(${name} PRIVATE -fno-semantic-interposition)
   target_link_libraries(${name} PRIVATE tandem_private ${PART_LINK})
   add_dependencies(${name} tandem_generated)
@@ -135,8 +161,6 @@ install(EXPORT Tandem NAMESPACE Tandem:: FILE TandemTargets.cmake DESTINATION ${
 write_basic_package_version_file(TandemConfigVersion.cmake COMPATIBILITY AnyNewerVersion)
 install(FILES package/TandemConfig.cmake ${PROJECT_BINARY_DIR}/TandemConfigVersion.cmake
         DESTINATION ${package_dir})
-# The libraries come from the environment that holds fmt.
-cmake_path(SET environment NORMALIZE ${fmt_DIR}/../../..)
 install(CODE "
   cmake_policy(VERSION 3.25)
   set(source [[${PROJECT_SOURCE_DIR}]])

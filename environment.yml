@@ -17,6 +17,7 @@ dependencies:
   - onednn=3.13.4=omp*
   - libhwy=1
   - flatbuffers=25
+  - dlpack=1
   - cli11=2
   - nlohmann_json=3.12
   - fmt=12

@@ -1,7 +1,5 @@
 #include "jit/kernels.h"
 
-#include <atomic>
-
 #include "jit/core/once_map.h"
 #include "jit/cpu/host_code.h"
 #include "jit/cpu/tile_code.h"
@@ -11,11 +9,10 @@
 #include "ops/cpu/tiled_loop.h"
 #include "ops/defs/fused.h"
 #include "runtime/disk_cache.h"
+#include "runtime/session.h"
 
 namespace tandem::jit {
 namespace {
-
-std::atomic<int64_t> compiled_count = 0;
 
 TileCode load_or_compile(const LoopNest& nest, TileData data, const std::string& key) {
   const std::string full_key =
@@ -24,7 +21,7 @@ TileCode load_or_compile(const LoopNest& nest, TileData data, const std::string&
   std::optional<std::string> object = cache.find(full_key);
   if (!object) {
     object = compile_tile(nest, data);
-    ++compiled_count;
+    ++current_session().compiled_kernels;
     cache.insert(full_key, *object);
   }
   return reinterpret_cast<TileCode>(load_function(*object, kTileSymbol));
@@ -58,8 +55,7 @@ void add_kernels(KernelTable& table) {
   table.add_first({"jit", DeviceKind::kCpu, is_one_of<Fused>, list});
   table.add(fused_convolution_family("fused", compiled_tile<TileData::kInCache>));
   table.add(quantize_family("jit", compiled_tile<TileData::kInCache>));
+  gpu::add_kernels(table);
 }
-
-int64_t compiled_kernel_count() { return compiled_count + gpu::compiled_kernel_count(); }
 
 }  // namespace tandem::jit

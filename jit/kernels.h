@@ -4,10 +4,7 @@
 
 namespace tandem::jit {
 
-// Makes generated code the first choice for `Fused` ops.
+// Generated code is a CPU's first choice for `Fused` ops, and a GPU's last resort for most.
 void add_kernels(KernelTable& table);
-
-// How many kernels this process has compiled, as opposed to found in a cache.
-int64_t compiled_kernel_count();
 
 }  // namespace tandem::jit

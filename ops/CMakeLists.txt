@@ -2,7 +2,10 @@ find_package(dnnl 3 CONFIG REQUIRED)
 
 find_package(hwy 1.2 CONFIG REQUIRED)
 tandem_add_schema(tuning tuning_cache)
-tandem_add_part(tandem_ops LINK DNNL::dnnl hwy::hwy flatbuffers::flatbuffers)
+# Highway includes a source again for each instruction set, and the code of our convolutions must not
+# depend on their neighbours.
+tandem_add_part(tandem_ops APART "/cpu/(simd/|conv/|codes/vectors)"
+  LINK DNNL::dnnl hwy::hwy flatbuffers::flatbuffers)
 # Their loops vectorise only at -O3, and only if comparisons are known not to trap.
 set_source_files_properties(cpu/interpreter.cpp cpu/pool.cpp cpu/movement.cpp cpu/conv/lookahead.cpp
                             cpu/conv/converted_copy.cpp cpu/typed_lanes.cpp PROPERTIES

@@ -5,7 +5,6 @@
 #include "ops/defs/quantize.h"
 #include "ops/defs/shape.h"
 #include "ops/kernels/collectives.h"
-#include "ops/kernels/generated.h"
 #include "ops/kernels/swap.h"
 #include "ops/kernels/table.h"
 #include "ops/reference/kernels.h"
@@ -37,7 +36,7 @@ KernelTable& KernelTable::global() {
     add_reference_kernels(*filled);
     add_cpu_kernels(*filled);
     add_cuda_kernels(*filled);
-    add_generated_gpu_kernels(*filled);
+    if (extension != nullptr) extension(*filled);
     return filled;
   }();
   return *table;

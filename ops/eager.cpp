@@ -3,7 +3,7 @@
 #include <optional>
 
 #include "ops/core/apply.h"
-#include "ops/core/tensor_impl.h"
+#include "ops/core/storage.h"
 
 namespace tandem {
 namespace {
@@ -36,10 +36,12 @@ const PreparedKernel& EagerExecutor::prepare(const Problem& problem, const std::
 Tensors EagerExecutor::run(const Op& op, TensorSpan inputs, TypeSpan output_types, Device device,
                            const ValueTag& tag) {
   if (op.traits().kind == OpKind::kView) {
-    return {make_tensor({output_types[0], device, buffer_of(inputs[0])})};
+    return {make_tensor({output_types[0], device, dense_values(inputs[0])})};
   }
   std::vector<const void*> input_pointers;
-  for (const Tensor& input : inputs) input_pointers.push_back(buffer_of(input)->data());
+  std::vector<std::shared_ptr<Buffer>> values;
+  for (const Tensor& input : inputs)
+    input_pointers.push_back(values.emplace_back(dense_values(input))->data());
   Tensors outputs;
   std::vector<void*> output_pointers;
   for (const TensorType& type : output_types) {

@@ -1,5 +1,5 @@
 # Installs the licence of each conda package whose code the installation holds.
-set(compiled_in cli11 flatbuffers indicators libboost-headers llvmdev mlir nlohmann_json plotly valgrind)
+set(compiled_in cli11 dlpack flatbuffers indicators libboost-headers llvmdev mlir nlohmann_json plotly valgrind)
 file(GLOB libraries RELATIVE $ENV{DESTDIR}${CMAKE_INSTALL_PREFIX}/${own_libraries}
      $ENV{DESTDIR}${CMAKE_INSTALL_PREFIX}/${own_libraries}/*)
 set(notices ${CMAKE_INSTALL_PREFIX}/${doc_dir}/third-party)

@@ -7,6 +7,7 @@
 #include "ops/defs/convert.h"
 #include "ops/defs/matmul.h"
 #include "ops/tuning/chooser.h"
+#include "runtime/buffer.h"
 #include "runtime/stopwatch.h"
 
 namespace tandem {

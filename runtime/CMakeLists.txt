@@ -11,3 +11,5 @@ find_library(TANDEM_UCC_LIBRARY libucc.so.1 REQUIRED)
 set_source_files_properties(collectives/ucc_team.cpp collectives/ucc_communicator.cpp PROPERTIES
   COMPILE_OPTIONS -idirafter${TANDEM_UCC_DIR}
   COMPILE_DEFINITIONS TANDEM_UCC_LIBRARY="${TANDEM_UCC_LIBRARY}")
+set_source_files_properties(version.cpp PROPERTIES
+  COMPILE_DEFINITIONS TANDEM_VERSION="${PROJECT_VERSION}")

@@ -8,6 +8,8 @@
 #include <utility>
 #include <vector>
 
+#include "tandem/session.h"
+
 namespace tandem {
 namespace {
 

@@ -12,10 +12,6 @@ cpu_set_t process_cpus();
 // How many of them a team of OpenMP's can reach.
 int cpus_for_kernels();
 
-// Threads that start from now on may use all of `process_cpus()`, but for OpenMP's own. This sets
-// the process's default, so it is for a program to call, and not for a library.
-void unbind_new_threads();
-
 // Processes with the same places would all bind their threads to the first ones. This leaves the
 // process the part with this index. It does nothing unless OpenMP binds threads.
 void take_share_of_places(int index, int processes);

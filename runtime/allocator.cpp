@@ -1,5 +1,7 @@
 #include "runtime/allocator.h"
 
+#include <sanitizer/asan_interface.h>
+
 #include <algorithm>
 
 #include "runtime/error.h"
@@ -43,6 +45,7 @@ std::byte* CachingAllocator::allocate(int64_t bytes, TensorLabel label) {
 
   block.label = std::move(label);
   if (tells_valgrind(block)) valgrind::pool_tensor(data, asked);
+  if (source_.is_host()) ASAN_UNPOISON_MEMORY_REGION(data, asked);
   if (Observer* observer = current_observer()) observer->allocated(*this, data);
   ++stats_.allocations;
   stats_.in_use += bytes;
@@ -59,7 +62,10 @@ void CachingAllocator::add_segment(int64_t request, bool is_small) {
     data = source_.acquire(bytes);
   }
   if (data == nullptr) run_out(bytes);
-  if (source_.is_host()) valgrind::forbid(data, bytes);
+  if (source_.is_host()) {
+    valgrind::forbid(data, bytes);
+    ASAN_POISON_MEMORY_REGION(data, bytes);
+  }
   segments_.emplace(data, bytes);
   blocks_.emplace(data, Block{bytes, data, is_small, true});
   free_list(is_small).emplace(bytes, data);
@@ -81,6 +87,7 @@ void CachingAllocator::free(std::byte* data) {
   const std::lock_guard lock(mutex_);
   const auto block = blocks_.find(data);
   if (tells_valgrind(block->second)) valgrind::tensor_gone(data);
+  if (source_.is_host()) ASAN_POISON_MEMORY_REGION(data, block->second.bytes);
   if (Observer* observer = current_observer()) {
     observer->freed(data, {std::move(block->second.label), block->second.bytes});
   }
@@ -117,6 +124,7 @@ void CachingAllocator::trim_locked() {
     if (!block.is_free || block.bytes != bytes) return false;
     free_list(block.is_small).erase({bytes, data});
     blocks_.erase(data);
+    if (source_.is_host()) ASAN_UNPOISON_MEMORY_REGION(data, bytes);
     source_.release(data, bytes);
     stats_.reserved -= bytes;
     return true;

@@ -12,6 +12,8 @@
 
 namespace tandem {
 
+class Stream;
+
 // A point in a stream's work.
 class Event {
  public:
@@ -26,8 +28,8 @@ class Event {
 class Recording {
  public:
   virtual ~Recording() = default;
-  // On the stream that it was captured from.
-  virtual void replay() = 0;
+  // On any stream of the device that it was captured on.
+  virtual void replay(Stream& stream) = 0;
 };
 
 // A queue of work that runs in order. A CPU stream does the work before each call returns.
@@ -66,9 +68,15 @@ class Backend {
   virtual const Target& target() const = 0;
   // The hardware's model, which timings are only valid for.
   virtual std::string hardware() const = 0;
-  // Its memory is reused in the order of `stream()`.
-  virtual CachingAllocator& allocator() = 0;
-  virtual Stream& stream() = 0;
+  // The current session's. Its memory is reused in the order of `stream()`.
+  CachingAllocator& allocator();
+  // The one of the calling thread's `OnStream`, or else its own.
+  Stream& stream();
+
+  virtual MemorySource& memory() = 0;
+  virtual Stream& own_stream() = 0;
+  // From the handle that its vendor's runtime has for one.
+  virtual Stream& callers_stream(void* /*handle*/) { return own_stream(); }
   // Host memory that the device can copy from while it computes. Slow: allocate once, and reuse.
   virtual std::shared_ptr<std::byte[]> allocate_pinned(int64_t bytes) = 0;
   // An absent device is a target to compile and plan for. It holds no values and runs nothing.
@@ -76,31 +84,5 @@ class Backend {
 };
 
 inline const Target& target_of(Device device) { return device.backend().target(); }
-
-// Owns bytes on a device.
-class Buffer {
- public:
-  Buffer(Device device, int64_t bytes, TensorLabel label = {})
-      : device_(device),
-        bytes_(bytes),
-        data_(device.backend().allocator().allocate(bytes, std::move(label))) {}
-  ~Buffer() { device_.backend().allocator().free(data_); }
-  Buffer(const Buffer&) = delete;
-  Buffer& operator=(const Buffer&) = delete;
-
-  Device device() const { return device_; }
-  int64_t bytes() const { return bytes_; }
-  std::byte* data() const { return data_; }
-
-  TensorLabel label() const { return device_.backend().allocator().label_of(data_); }
-  void relabel(const std::function<void(TensorLabel&)>& change) const {
-    device_.backend().allocator().relabel(data_, change);
-  }
-
- private:
-  Device device_;
-  int64_t bytes_;
-  std::byte* data_;
-};
 
 }  // namespace tandem

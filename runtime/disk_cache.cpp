@@ -12,6 +12,7 @@
 #include "runtime/disk_cache_generated.h"
 #include "runtime/error.h"
 #include "runtime/files.h"
+#include "runtime/session.h"
 
 namespace tandem {
 namespace {
@@ -45,12 +46,10 @@ class WriterLock {
   int descriptor_;
 };
 
-std::mutex named_mutex;
-std::map<fs::path, DiskCache> named_caches;
-
 }  // namespace
 
 fs::path cache_directory() {
+  if (const auto& chosen = current_session().common->cache_dir) return *chosen;
   const auto variable = [](const char* name) {
     const char* value = std::getenv(name);
     return fs::path(value != nullptr ? value : "");
@@ -70,13 +69,15 @@ DiskCache& DiskCache::named(std::string_view name) {
   const fs::path folder = cache_directory();
   // The version is in the name too, so that two releases do not overwrite each other's file.
   const fs::path file = folder / fmt::format("{}-v{}.cache", name, kFormatVersion);
-  const std::lock_guard lock(named_mutex);
-  return named_caches.try_emplace(file, folder.empty() ? folder : file).first->second;
+  SessionState::Common& session = *current_session().common;
+  const std::lock_guard lock(session.caches_mutex);
+  return session.caches.try_emplace(file, folder.empty() ? folder : file).first->second;
 }
 
 void DiskCache::flush_all() {
-  const std::lock_guard lock(named_mutex);
-  for (auto& [file, cache] : named_caches) cache.flush();
+  SessionState::Common& session = *current_session().common;
+  const std::lock_guard lock(session.caches_mutex);
+  for (auto& [file, cache] : session.caches) cache.flush();
 }
 
 std::optional<std::string> DiskCache::find(const std::string& key) {

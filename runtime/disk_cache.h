@@ -10,7 +10,8 @@
 
 namespace tandem {
 
-// $TANDEM_CACHE_DIR, else "tandem" in the XDG cache folder. Empty if there is no home folder.
+// The session's, else $TANDEM_CACHE_DIR, else "tandem" in the XDG cache folder. Empty if there is
+// no home folder.
 std::filesystem::path cache_directory();
 
 // Results that are slow to make, kept in one file that many processes may share. A damaged or
@@ -24,7 +25,7 @@ class DiskCache {
   // With an empty path, the entries are only kept in memory.
   explicit DiskCache(std::filesystem::path file, size_t max_bytes = kMaxBytes);
 
-  // The process's cache of this name in the current `cache_directory()`.
+  // The session's cache of this name in the current `cache_directory()`.
   static DiskCache& named(std::string_view name);
   static void flush_all();
 

@@ -19,15 +19,10 @@ template <class Exception = InputError, class... Args>
 #define TANDEM_CHECK(condition) \
   ((condition) ? void() : ::tandem::fail_check(#condition, __FILE__, __LINE__))
 
-// Prints one line to stderr.
+// Tells the session's listener.
 void warn(std::string_view message);
 
-// Long work polls for a request to stop, which a signal handler may make.
-class Interrupted : public Error {
- public:
-  Interrupted() : Error("interrupted") {}
-};
-void set_interrupt_requested(bool requested);
+// Long work polls whether its session has been cancelled.
 bool interrupt_requested();
 void throw_if_interrupted();
 

@@ -121,8 +121,8 @@ class HostBackend final : public Backend {
   const std::string& name() const override { return name_; }
   const Target& target() const override { return target_; }
   std::string hardware() const override { return cpu_model(); }
-  CachingAllocator& allocator() override { return allocator_; }
-  Stream& stream() override { return stream_; }
+  MemorySource& memory() override { return memory_; }
+  Stream& own_stream() override { return stream_; }
   std::shared_ptr<std::byte[]> allocate_pinned(int64_t bytes) override {
     return std::make_shared_for_overwrite<std::byte[]>(bytes);
   }
@@ -131,7 +131,6 @@ class HostBackend final : public Backend {
   std::string name_;
   Target target_;
   HostMemory memory_;
-  CachingAllocator allocator_{memory_};
   HostStream stream_;
 };
 

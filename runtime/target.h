@@ -38,6 +38,8 @@ struct Target {
   // What a process takes of the device's memory beside its tensors: code, libraries, a context.
   int64_t process_bytes = 0;
 
+  // Its kernels can work on borrowed memory that starts at a multiple of this.
+  int64_t least_alignment = 1;
   bool has_f16 = false;
   bool has_tf32 = false;
   // A first layer with fewer is padded.

@@ -13,15 +13,13 @@
 #include "runtime/affinity.h"
 #include "runtime/error.h"
 #include "runtime/host.h"
+#include "runtime/session.h"
 #include "runtime/valgrind.h"
 
 namespace tandem {
 namespace {
 
 constexpr int kMaxThreads = 1024;
-
-// 0 leaves it to `default_threads`.
-std::atomic<int> chosen_threads = 0;
 
 // The rest of a list is for nested regions. OpenMP itself complains of a value that is no number.
 std::optional<int> omp_num_threads() {
@@ -38,7 +36,7 @@ int default_threads() {
 }
 
 int wanted_threads() {
-  const int chosen = chosen_threads;
+  const int chosen = current_session().threads;
   return chosen > 0 ? chosen : default_threads();
 }
 
@@ -55,13 +53,14 @@ void set_cpu_threads(int count) {
   if (count < 1 || count > kMaxThreads) {
     fail("the thread count must be between 1 and {}, not {}", kMaxThreads, count);
   }
-  chosen_threads = count;
+  current_session().threads = count;
 }
 
 void share_threads(int processes) {
   if (processes == 1) return;
-  const int in_all = chosen_threads > 0 ? chosen_threads.load() : cpu_quota();
-  chosen_threads = std::clamp(in_all / processes, 1, wanted_threads());
+  std::atomic<int>& chosen = current_session().threads;
+  const int in_all = chosen > 0 ? chosen.load() : cpu_quota();
+  chosen = std::clamp(in_all / processes, 1, wanted_threads());
 }
 
 FixedTeamSize::FixedTeamSize(int threads)
@@ -88,7 +87,8 @@ void run_with_team_size(int threads, const std::function<void()>& work) {
     }
     work();
   };
-  threads <= largest_team() ? run_here() : std::async(std::launch::async, run_here).get();
+  threads <= largest_team() ? run_here()
+                            : std::async(std::launch::async, in_this_session(run_here)).get();
 }
 
 void parallel_for(int threads, int64_t tasks, const std::function<void(int64_t, int)>& body) {

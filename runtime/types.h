@@ -18,6 +18,8 @@ constexpr int64_t ceil_div(int64_t value, int64_t divisor) {
 }
 constexpr int64_t round_up(int64_t value, int64_t step) { return ceil_div(value, step) * step; }
 
+inline constexpr int kDTypeCount = static_cast<int>(DType::kU64) + 1;
+
 int64_t size_of(DType dtype);
 constexpr bool is_float(DType dtype) {
   return dtype == DType::kF32 || dtype == DType::kBF16 || dtype == DType::kF16 ||

@@ -7,6 +7,7 @@ include(GoogleTest)
 
 file(GLOB support_sources CONFIGURE_DEPENDS support/*.cpp)
 add_library(tandem_test_support OBJECT ${support_sources})
+tandem_compile_together(tandem_test_support)
 target_link_libraries(tandem_test_support PUBLIC tandem tandem_private GTest::gmock rapidcheck)
 target_compile_definitions(tandem_test_support PUBLIC TANDEM_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 # Tests spend their time in the library, so optimising them only slows the build.
@@ -17,6 +18,7 @@ foreach(folder runtime ops graph jit profiler integration)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/*.cpp)
   if(sources)
     add_executable(${folder}_tests ${sources})
+    tandem_compile_together(${folder}_tests)
     target_link_libraries(${folder}_tests PRIVATE tandem_test_support JPEG::JPEG PNG::PNG ZLIB::ZLIB
                                                   nlohmann_json::nlohmann_json)
     gtest_discover_tests(${folder}_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60
@@ -29,12 +31,27 @@ foreach(folder runtime integration)
 endforeach()
 find_package(hwy CONFIG REQUIRED)
 target_link_libraries(ops_tests PRIVATE hwy::hwy)
+# Some of them start the command.
+add_dependencies(integration_tests tandem_cli)
+
+# The tests of the readers and of our own kernels, for a short run under the sanitizers.
+if(TANDEM_SANITIZE)
+  file(GLOB sources CONFIGURE_DEPENDS integration/fuzz_test.cpp integration/borrow_test.cpp
+       integration/data/*.cpp integration/formats/*.cpp ops/own_convolution_test.cpp
+       ops/backend_test.cpp ops/quantize_test.cpp ops/transcendentals_test.cpp
+       profiler/files_test.cpp)
+  add_executable(sanitized_core EXCLUDE_FROM_ALL ${sources})
+  tandem_compile_together(sanitized_core)
+  target_link_libraries(sanitized_core PRIVATE tandem_test_support JPEG::JPEG PNG::PNG ZLIB::ZLIB
+                                               nlohmann_json::nlohmann_json hwy::hwy)
+endif()
 
 # One library under the names of NVIDIA's. The tests that need a GPU run again on it.
 set(simulated_gpu_dir ${PROJECT_BINARY_DIR}/simulated_gpu)
 if(TANDEM_HAS_CUDA)
   file(GLOB sources CONFIGURE_DEPENDS simulated_gpu/*.cpp)
   add_library(simulated_gpu MODULE ${sources})
+  tandem_compile_together(simulated_gpu)
   target_link_libraries(simulated_gpu PRIVATE tandem tandem_private)
   target_compile_options(simulated_gpu PRIVATE -O0 ${TANDEM_CUDA_FLAGS})
   file(MAKE_DIRECTORY ${simulated_gpu_dir})
@@ -48,10 +65,15 @@ if(TANDEM_HAS_CUDA)
   endforeach()
 endif()
 
-add_executable(op_probe e2e/op_probe.cpp)
-target_link_libraries(op_probe PRIVATE Tandem::tandem nlohmann_json::nlohmann_json)
-target_compile_options(op_probe PRIVATE -O0)
-
+foreach(probe op_probe command_probe)
+  add_executable(${probe} e2e/${probe}.cpp)
+  target_link_libraries(${probe} PRIVATE Tandem::tandem nlohmann_json::nlohmann_json)
+  target_compile_options(${probe} PRIVATE -O0)
+endforeach()
+add_library(dlpack_probe MODULE e2e/dlpack_probe.cpp)
+target_link_libraries(dlpack_probe PRIVATE Tandem::tandem)
+add_executable(forward_backward bench/forward_backward.cpp)
+target_link_libraries(forward_backward PRIVATE Tandem::tandem)
 add_executable(image_probe e2e/image_probe.cpp)
 target_link_libraries(image_probe PRIVATE tandem tandem_private)
 target_compile_options(image_probe PRIVATE -O0)
@@ -72,16 +94,18 @@ foreach(file ${python_tests})
     ENVIRONMENT "TANDEM_BINARY=$<TARGET_FILE:tandem_cli>;TANDEM_PTXAS=${TANDEM_PTXAS}")
 endforeach()
 
-# Valgrind cannot run a sanitized program.
-set_tests_properties(e2e.valgrind PROPERTIES DISABLED ${TANDEM_SANITIZE})
+# Valgrind cannot run a sanitized program, nor Python load a sanitized library.
+set_tests_properties(e2e.valgrind e2e.dlpack PROPERTIES DISABLED ${TANDEM_SANITIZE})
 
 add_test(NAME package.install_and_use COMMAND ${CMAKE_COMMAND}
   -DBUILD_DIR=${PROJECT_BINARY_DIR} -DWORK_DIR=${CMAKE_CURRENT_BINARY_DIR}/package
   -DGENERATOR=${CMAKE_GENERATOR} -DMAKE_PROGRAM=${CMAKE_MAKE_PROGRAM}
-  -DCOMPILER=${CMAKE_CXX_COMPILER}
+  -DCOMPILER=${CMAKE_CXX_COMPILER} -DDEPENDENCIES=${environment}
   -DFLAGS=$<$<BOOL:${TANDEM_SANITIZE}>:-fsanitize=address,undefined>
   -P ${CMAKE_CURRENT_SOURCE_DIR}/package/install_and_use.cmake)
 set_tests_properties(package.install_and_use PROPERTIES SKIP_REGULAR_EXPRESSION "skipped: ")
-# Builds nothing by default. It gives the linter the example's compile command.
-add_executable(package_example EXCLUDE_FROM_ALL package/example.cpp)
-target_link_libraries(package_example PRIVATE Tandem::tandem)
+# These build nothing by default. They give the linter the examples' compile commands.
+foreach(example example embed)
+  add_executable(package_${example} EXCLUDE_FROM_ALL package/${example}.cpp)
+  target_link_libraries(package_${example} PRIVATE Tandem::tandem)
+endforeach()

@@ -6,10 +6,12 @@
 #include "graph/compile/kernel_tasks.h"
 #include "graph/compile/pipeline.h"
 #include "graph/compile/room.h"
+#include "graph/ir/pause.h"
 #include "graph/passes/prelude.h"
 #include "graph/saving/estimate.h"
 #include "ops/defs/conv.h"
 #include "runtime/disk_cache.h"
+#include "runtime/session.h"
 #include "runtime/stopwatch.h"
 
 namespace tandem {
@@ -77,9 +79,11 @@ class Compiler {
   }
   // These two leave so little saved that the tensors in use make up the peak.
   bool spares_memory() const { return saver_.options().quantize || saver_.options().swap; }
-  // Packed weights are a second copy, which is not for those who are short of memory.
+  // Packed weights are a second copy, which is not for those who are short of memory, nor for
+  // weights that get gradients and so change after every call.
   bool has_prelude(const Graph& graph) const {
-    return fuses_convolutions(graph) && saver_.methods().empty();
+    return fuses_convolutions(graph) && saver_.methods().empty() && find_pause(graph) == kNone &&
+           !graph.cut;
   }
   KernelTasks tasks_of(const Graph& graph, bool (*wants)(const Node&)) const {
     return {graph, wants, has_prelude(graph) ? steady_values(graph) : std::vector<bool>(),
@@ -221,7 +225,9 @@ class Compiler {
         if (!counts) continue;
         // Scratch operands of many sizes would otherwise pile up in the cache.
         if (saver_.options().budget) task.problem.device.backend().allocator().trim();
-        if (chooser_.policy().on_progress) chooser_.policy().on_progress(++done, total);
+        ++done;
+        show_progress("tuning", std::min(static_cast<double>(done) / total, 1.0),
+                      fmt::format("convolution {}/{}", done, total));
       }
     });
   }

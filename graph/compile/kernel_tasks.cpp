@@ -7,6 +7,7 @@
 #include "graph/run/executable.h"
 #include "ops/defs/conv.h"
 #include "ops/kernels/table.h"
+#include "runtime/session.h"
 
 namespace tandem {
 
@@ -52,7 +53,8 @@ void KernelTasks::make(bool generated) {
   };
   std::vector<std::future<void>> helpers;
   const size_t threads = std::min<size_t>(cpu_threads(), distinct.size());
-  for (size_t i = 1; i < threads; ++i) helpers.push_back(std::async(std::launch::async, work));
+  for (size_t i = 1; i < threads; ++i)
+    helpers.push_back(std::async(std::launch::async, in_this_session(work)));
   work();
   for (std::future<void>& helper : helpers) helper.get();
 }

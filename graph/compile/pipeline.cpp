@@ -91,6 +91,7 @@ constexpr auto kStages = std::to_array<Stage>({
     {kSaveMemory, 0, "quantize", saving<&SavingPasses::quantize>},
     {kSaveMemory, 0, "swap", saving<&SavingPasses::swap_out>},
     {kSaveMemory, 0, "insert_copies", always<insert_copies>},
+    {kSaveMemory, 0, "cut_at_pause", always<cut_at_pause>},
     // The compiler then chooses the other kernels, plans the memory, and makes the kernels.
 });
 

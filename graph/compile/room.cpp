@@ -3,6 +3,7 @@
 #include "graph/memory/arena.h"
 #include "graph/memory/census.h"
 #include "graph/passes/passes.h"
+#include "ops/core/tensor_impl.h"
 
 namespace tandem {
 
@@ -23,8 +24,9 @@ int64_t require_room(const Graph& graph, const MemoryPlan& plan) {
     fail<OutOfMemory>(
         "out of memory: the step needs at least {} ({} of it for intermediate tensors), but {} has "
         "room for {}. Use a smaller batch or input, or --memory.\nAt its peak it would hold:\n{}",
-        format_bytes(plan.total_bytes()), format_bytes(plan.arena_bytes), graph.device.name(),
-        format_bytes(available), describe_tensors(tensors_at_peak(graph, plan)));
+        format_bytes(plan.total_bytes()), format_bytes(plan.frame_bytes + plan.arena_bytes),
+        graph.device.name(), format_bytes(available),
+        describe_tensors(tensors_at_peak(graph, plan)));
   }
   return available - plan.total_bytes();
 }
@@ -33,8 +35,7 @@ int64_t bytes_beside(const Graph& graph) {
   const std::shared_ptr<Arena> arena = Arena::of(graph.device);
   const std::unique_lock lock = arena->lock();
   int64_t bytes = graph.device.backend().allocator().stats().in_use - arena->bytes();
-  for (const Capture& capture : graph.captures)
-    bytes -= round_up(capture.tensor.type().bytes(), kAlignment);
+  for (const Capture& capture : graph.captures) bytes -= counted_bytes(capture.tensor);
   return std::max<int64_t>(bytes, 0);
 }
 

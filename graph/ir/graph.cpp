@@ -73,6 +73,7 @@ std::string to_text(const Graph& graph) {
     text += fmt::format("capture {}\n", declare({&capture.value, 1}));
   }
   for (const Node& node : graph.nodes) {
+    if (graph.cut && &node == graph.nodes.data() + graph.cut->node) text += "cut\n";
     const std::string_view attributes =
         std::string_view(node.op.text()).substr(node.op.name().size());
     text += fmt::format("{} = {}({}){}  # {} {:?}\n", declare(node.outputs), node.op.name(),

@@ -1,6 +1,7 @@
 // The IR: an ordered list of nodes in single-assignment form.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -38,6 +39,14 @@ struct Capture {
   ValueId update = kNone;
 };
 
+// Parts a graph in two halves, which run at different times.
+struct Cut {
+  // The first node, input and output of the second half.
+  NodeId node = 0;
+  size_t inputs = 0;
+  size_t outputs = 0;
+};
+
 struct Graph {
   Device device;
   std::vector<Value> values;
@@ -45,6 +54,10 @@ struct Graph {
   std::vector<ValueId> inputs;
   std::vector<Capture> captures;
   std::vector<ValueId> outputs;
+  // The numbers of the inputs whose memory an output may take.
+  std::vector<int> donated;
+  // Set by the last pass.
+  std::optional<Cut> cut;
 
   ValueId add_value(Value value);
   // The outputs' tags name no call.

@@ -46,7 +46,7 @@ void Replayer::run(Addresses addresses, const Step& step) {
     const auto& [operand, moved_at, fixed] = operands_[i];
     if (fixed && operand.is_read) stream.copy(fixed->data(), addresses[i], operand.bytes);
   }
-  recording_->replay();
+  recording_->replay(stream);
   for (size_t i = 0; i < operands_.size(); ++i) {
     const auto& [operand, moved_at, fixed] = operands_[i];
     if (fixed && operand.is_written) stream.copy(addresses[i], fixed->data(), operand.bytes);

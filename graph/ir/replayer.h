@@ -3,7 +3,7 @@
 #include <span>
 #include <vector>
 
-#include "runtime/backend.h"
+#include "runtime/buffer.h"
 
 namespace tandem {
 

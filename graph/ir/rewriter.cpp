@@ -5,7 +5,9 @@
 namespace tandem {
 
 Rewriter::Rewriter(const Graph& old)
-    : old_(old), graph_{old.device}, replacements_(old.values.size(), kNone) {
+    : old_(old),
+      graph_{.device = old.device, .donated = old.donated},
+      replacements_(old.values.size(), kNone) {
   graph_.values.reserve(old.values.size());
   graph_.nodes.reserve(old.nodes.size());
   const auto carry = [&](ValueId id) {

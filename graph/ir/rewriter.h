@@ -19,6 +19,9 @@ class Rewriter {
   // Adds a node whose outputs stand for those of `old`.
   void emit(const Node& old, const Op& op, std::vector<ValueId> inputs);
   const Node& add(const Op& op, std::vector<ValueId> inputs, const Origin& origin);
+  ValueId add_input(const TensorType& type) {
+    return graph_.inputs.emplace_back(graph_.add_value({type}));
+  }
   // Views `root` as the old value views its own root.
   ValueId view_like(ValueId old, ValueId root);
   // The new value inherits the old one's tag, unless it has its own.

@@ -1,15 +1,14 @@
 #include "graph/memory/arena.h"
 
-#include <map>
+#include "runtime/session.h"
 
 namespace tandem {
 
 std::shared_ptr<Arena> Arena::of(Device device) {
   static std::mutex mutex;
-  static std::map<const Backend*, std::weak_ptr<Arena>> arenas;
   const std::lock_guard guard(mutex);
-  std::weak_ptr<Arena>& known = arenas[&device.backend()];
-  std::shared_ptr<Arena> arena = known.lock();
+  std::weak_ptr<void>& known = current_session().on(device.backend()).arena;
+  std::shared_ptr<Arena> arena = std::static_pointer_cast<Arena>(known.lock());
   if (!arena) known = arena = std::make_shared<Arena>(device);
   return arena;
 }

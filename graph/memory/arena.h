@@ -3,12 +3,12 @@
 #include <memory>
 #include <mutex>
 
-#include "runtime/backend.h"
+#include "runtime/buffer.h"
 
 namespace tandem {
 
-// Nothing in an arena outlives a step, so all the graphs of a device share one. A training step,
-// its short last batch and validation then cost the memory of the largest alone.
+// Nothing in an arena outlives a step, so a session's graphs on a device share one. A training
+// step, its short last batch and validation then cost the memory of the largest alone.
 class Arena {
  public:
   // It lives as long as someone holds it.

@@ -15,8 +15,10 @@ void ArenaAnnouncer::before(NodeId node) {
   });
   for (; next_ < plan_.tenants.size() && plan_.tenants[next_].first <= node; ++next_) {
     const Tenant& tenant = plan_.tenants[next_];
-    if (!tenant.takes_over) valgrind::arena_tensor(arena_ + tenant.offset, tenant.bytes);
-    blocks_[tenant.offset] = tenant.hands_over ? tenant.last + 1 : tenant.last;
+    const int64_t offset = tenant.offset - plan_.frame_bytes;
+    if (offset < 0 || tenant.first < first_node_) continue;
+    if (!tenant.takes_over) valgrind::arena_tensor(arena_ + offset, tenant.bytes);
+    blocks_[offset] = tenant.hands_over ? tenant.last + 1 : tenant.last;
   }
 }
 

@@ -6,6 +6,7 @@
 #include <numeric>
 #include <queue>
 #include <set>
+#include <utility>
 
 #include "runtime/random.h"
 
@@ -100,22 +101,31 @@ void pack_onwards(std::span<const Interval> intervals, int32_t step, int64_t fil
   }
 }
 
-// Stacks what is in use at the peak with no gaps, then works forwards and backwards in time from
-// there. A training step is close to a stack, so it seldom outgrows that.
-std::vector<int64_t> pack_from_peak(std::span<const Interval> intervals) {
-  const int32_t step = find_peak(intervals).first;
+// Those in use at the step, the longest-lived first.
+std::vector<int> stack_at(std::span<const Interval> intervals, int32_t step) {
+  std::vector<int> stack = sorted_by(intervals, [](const Interval& v) { return v.first - v.last; });
+  std::erase_if(stack,
+                [&](int i) { return intervals[i].first > step || intervals[i].last < step; });
+  return stack;
+}
+
+// Stacks what is in use at the step with no gaps, then works forwards and backwards in time from
+// there. A training step is close to a stack, so it seldom outgrows that of its peak.
+std::vector<int64_t> pack_from(std::span<const Interval> intervals, int32_t step,
+                               std::span<const int> stack) {
   std::vector<int64_t> offsets(intervals.size());
   int64_t filled = 0;
-  for (const int i : sorted_by(intervals, [](const Interval& v) { return v.first - v.last; })) {
-    if (intervals[i].first > step || intervals[i].last < step) continue;
-    offsets[i] = filled;
-    filled += intervals[i].bytes;
-  }
+  for (const int i : stack) offsets[i] = std::exchange(filled, filled + intervals[i].bytes);
   pack_onwards(intervals, step, filled, offsets);
   std::vector<Interval> mirrored;
   for (const auto& [first, last, bytes] : intervals) mirrored.push_back({-last, -first, bytes});
   pack_onwards(mirrored, -step, filled, offsets);
   return offsets;
+}
+
+std::vector<int> largest_first(std::span<const Interval> intervals) {
+  return sorted_by(intervals,
+                   [](const Interval& v) { return std::pair(-v.bytes, v.first - v.last); });
 }
 
 // Each in turn, at the lowest offset that is free for its whole life.
@@ -170,14 +180,13 @@ Packing measured(std::span<const Interval> intervals, std::vector<int64_t> offse
 int64_t peak_bytes(std::span<const Interval> intervals) { return find_peak(intervals).second; }
 
 Packing pack(std::span<const Interval> intervals) {
-  Packing best = measured(intervals, pack_from_peak(intervals));
-  const int64_t least = peak_bytes(intervals);
+  const auto [peak, least] = find_peak(intervals);
+  Packing best = measured(intervals, pack_from(intervals, peak, stack_at(intervals, peak)));
   const int64_t good_enough = least + least / 100;
   if (best.bytes == least || (best.bytes <= good_enough && intervals.size() > kManyIntervals))
     return best;
 
-  std::vector<int> order =
-      sorted_by(intervals, [](const Interval& v) { return std::pair(-v.bytes, v.first - v.last); });
+  std::vector<int> order = largest_first(intervals);
   const auto try_order = [&] {
     Packing other = measured(intervals, pack_in_order(intervals, order));
     if (other.bytes < best.bytes) best = std::move(other);
@@ -192,6 +201,29 @@ Packing pack(std::span<const Interval> intervals) {
                 good_enough);
   try_order();
   return best;
+}
+
+Packing pack_across(std::span<const Interval> given, int32_t cut) {
+  // With the steps doubled, an odd one lies at the cut.
+  const int32_t step = 2 * cut - 1;
+  std::vector<Interval> intervals;
+  for (const auto& [first, last, bytes] : given) intervals.push_back({2 * first, 2 * last, bytes});
+  std::vector<int> order = stack_at(intervals, step);
+  // A wall of one byte, which stands for ever on top of those that cross.
+  order.push_back(static_cast<int>(intervals.size()));
+  intervals.push_back({-1, std::numeric_limits<int32_t>::max() - 1, 1});
+  Packing best = measured(intervals, pack_from(intervals, step, order));
+  if (intervals.size() <= kMostIntervalsToPackInOrder) {
+    std::ranges::copy_if(largest_first(intervals), std::back_inserter(order), [&](int i) {
+      return intervals[i].first > step || intervals[i].last < step;
+    });
+    Packing other = measured(intervals, pack_in_order(intervals, order));
+    if (other.bytes < best.bytes) best = std::move(other);
+  }
+  const int64_t wall = best.offsets.back();
+  best.offsets.pop_back();
+  for (int64_t& offset : best.offsets) offset -= offset > wall ? 1 : 0;
+  return {std::move(best.offsets), best.bytes - 1, wall};
 }
 
 bool has_overlap(std::span<const Interval> intervals, std::span<const int64_t> offsets) {

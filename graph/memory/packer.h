@@ -17,6 +17,7 @@ struct Interval {
 struct Packing {
   std::vector<int64_t> offsets;
   int64_t bytes = 0;
+  int64_t crossing_bytes = 0;
 };
 
 // The most bytes in use at one step. No packing is smaller.
@@ -24,6 +25,10 @@ int64_t peak_bytes(std::span<const Interval> intervals);
 
 // Offsets are sums of sizes, so they are as aligned as the sizes are.
 Packing pack(std::span<const Interval> intervals);
+
+// The same, but those in use both before `cut` and at it fill the first `crossing_bytes`, and no
+// other lies partly there.
+Packing pack_across(std::span<const Interval> intervals, int32_t cut);
 
 // Shares nothing with `pack`, so that it can check it.
 bool has_overlap(std::span<const Interval> intervals, std::span<const int64_t> offsets);

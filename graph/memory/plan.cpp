@@ -32,6 +32,25 @@ int64_t aligned_bytes(const Graph& graph, ValueId value) {
   return round_up(graph.type(value).bytes(), kAlignment);
 }
 
+std::vector<int> find_donors(const Graph& graph) {
+  std::vector<int> donors(graph.outputs.size(), kNone);
+  if (graph.donated.empty()) return donors;
+  const std::vector<NodeId> last_use = last_uses(graph);
+  std::vector<int> left = graph.donated;
+  for (size_t i = 0; i < donors.size(); ++i) {
+    const ValueId output = graph.root(graph.outputs[i]);
+    const NodeId writer = graph.values[output].producer;
+    const auto found = std::ranges::find_if(left, [&](int number) {
+      const ValueId input = graph.inputs[number];
+      return last_use[input] <= writer && can_overwrite(graph, graph.nodes[writer], input, output);
+    });
+    if (found == left.end()) continue;
+    donors[i] = *found;
+    std::erase(left, donors[i]);
+  }
+  return donors;
+}
+
 }  // namespace
 
 std::vector<Tenant> list_tenants(const Graph& graph, std::span<const int64_t> workspace_bytes,
@@ -85,9 +104,10 @@ MemoryPlan plan_memory(const Graph& graph, std::span<const int64_t> workspace_by
     if (tenant.is_saved) plan.saved_activation_bytes += tenant.bytes;
   }
 
-  const Packing packing = pack(intervals);
+  const Packing packing = graph.cut ? pack_across(intervals, graph.cut->node) : pack(intervals);
   TANDEM_CHECK(!has_overlap(intervals, packing.offsets));
-  plan.arena_bytes = packing.bytes;
+  plan.frame_bytes = packing.crossing_bytes;
+  plan.arena_bytes = packing.bytes - plan.frame_bytes;
   plan.lower_bound = peak_bytes(intervals);
   std::vector<std::optional<Place>> root_places = outside_places(graph);
   plan.workspace_offsets.resize(graph.nodes.size());
@@ -104,8 +124,11 @@ MemoryPlan plan_memory(const Graph& graph, std::span<const int64_t> workspace_by
   }
   for (const ValueId input : graph.inputs)
     plan.input_and_output_bytes += aligned_bytes(graph, input);
-  for (const ValueId output : graph.outputs)
-    plan.input_and_output_bytes += aligned_bytes(graph, output);
+  plan.donors = find_donors(graph);
+  for (size_t i = 0; i < graph.outputs.size(); ++i) {
+    if (plan.donors[i] == kNone)
+      plan.input_and_output_bytes += aligned_bytes(graph, graph.outputs[i]);
+  }
   for (const Capture& capture : graph.captures)
     plan.capture_bytes += aligned_bytes(graph, capture.value);
   return plan;

@@ -38,7 +38,12 @@ struct MemoryPlan {
   // For each node, in the arena.
   std::vector<int64_t> workspace_offsets;
 
+  // In a graph that is cut, each call has a frame of its own for what crosses the cut. Offsets
+  // below this lie there, and the arena's own start here.
+  int64_t frame_bytes = 0;
   int64_t arena_bytes = 0;
+  // For each output, the input whose memory it takes, or none.
+  std::vector<int> donors;
   // The most that is live in the arena at once.
   int64_t lower_bound = 0;
   int64_t input_and_output_bytes = 0;
@@ -46,7 +51,9 @@ struct MemoryPlan {
   // What the forward pass leaves in the arena for later phases.
   int64_t saved_activation_bytes = 0;
 
-  int64_t total_bytes() const { return arena_bytes + input_and_output_bytes + capture_bytes; }
+  int64_t total_bytes() const {
+    return frame_bytes + arena_bytes + input_and_output_bytes + capture_bytes;
+  }
 };
 
 // In the order of `first`, and with no offsets yet. `workspace_bytes` may be empty.

@@ -22,5 +22,7 @@ Graph fold_constants(const Graph& graph);
 Graph schedule(const Graph& graph);
 // Adds the copies that let every result be computed straight into its own memory.
 Graph insert_copies(const Graph& graph);
+// Follows that. Replaces a pause by a cut, and its results by inputs. Empty if there is none.
+std::optional<Graph> cut_at_pause(const Graph& graph);
 
 }  // namespace tandem

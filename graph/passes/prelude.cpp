@@ -89,6 +89,7 @@ std::optional<SplitGraph> split_off_prelude(const Graph& whole) {
 
   SplitGraph split{prelude.graph(), std::move(rest).finish()};
   split.prelude.inputs.clear();
+  split.prelude.donated.clear();
   std::ranges::copy(kept, split.prelude.captures.begin() + std::ssize(graph.captures));
   return split;
 }

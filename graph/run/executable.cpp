@@ -1,19 +1,29 @@
 #include "graph/run/executable.h"
 
-#include <atomic>
-
 #include "graph/memory/arena_announcer.h"
 #include "graph/memory/census.h"
 #include "ops/core/tensor_impl.h"
+#include "ops/defs/swap.h"
 #include "runtime/scoped_value.h"
 #include "runtime/valgrind.h"
 
 namespace tandem {
-
 namespace {
 
-// Only an executable writes to a buffer that holds values already. This counts the runs that did.
-std::atomic<int64_t> updating_runs = 0;
+// The arena comes first. It and the frame are never worth copying.
+std::vector<Replayer::Operand> operands_to_replay(const Graph& graph, const Share& share) {
+  std::vector<Replayer::Operand> all(2);
+  const auto add = [&](ValueId value, bool is_output) {
+    const size_t operand = all.size() - 1;
+    const bool is_written = share.is_written[operand];
+    all.push_back({share.is_used[operand] ? graph.type(value).bytes() : 0,
+                   !(is_output && is_written), is_written});
+  };
+  for (const ValueId input : graph.inputs) add(input, false);
+  for (const Capture& capture : graph.captures) add(capture.value, false);
+  for (const ValueId output : graph.outputs) add(output, true);
+  return all;
+}
 
 }  // namespace
 
@@ -26,33 +36,23 @@ Executable::Executable(Graph graph, std::vector<PreparedKernel> kernels, MemoryP
       kernels_(std::move(kernels)),
       plan_(std::move(plan)),
       arena_(Arena::of(graph_.device)),
-      outputs_(graph_.outputs.size()),
-      updates_(graph_.has_updates()) {
-  for (NodeId id = 0; id < graph_.nodes.size(); ++id) {
-    const Node& node = graph_.nodes[id];
-    if (node.is_view()) continue;
-    launches_.push_back({id, places_.size()});
-    for (const ValueId input : node.inputs) places_.push_back(plan_.places[input]);
-    for (const ValueId output : node.outputs) places_.push_back(plan_.places[output]);
+      outputs_(graph_.outputs.size()) {
+  for (int half = 0; half < (graph_.cut ? 2 : 1); ++half) {
+    Stretch& stretch = stretches_.emplace_back(Share(graph_, plan_, half > 0), launches_.size());
+    for (NodeId id = stretch.share.first_node; id < stretch.share.end_node; ++id) {
+      const Node& node = graph_.nodes[id];
+      if (node.is_view()) continue;
+      if (const auto* swap = node.op.get_if<Swap>()) swap_space_ = swap->space;
+      launches_.push_back({id, places_.size()});
+      for (const ValueId input : node.inputs) places_.push_back(plan_.places[input]);
+      for (const ValueId output : node.outputs) places_.push_back(plan_.places[output]);
+    }
+    stretch.end_launch = launches_.size();
   }
   pointers_.resize(places_.size());
-  if (graph_.device.backend().stream().can_capture()) replayer_.emplace(graph_.device, operands());
-}
-
-std::vector<Replayer::Operand> Executable::operands() const {
-  std::vector<Replayer::Operand> all{{}};
-  for (const ValueId input : graph_.inputs)
-    all.push_back({graph_.type(input).bytes(), true, false});
-  for (const auto& [tensor, value, update] : graph_.captures) {
-    all.push_back({graph_.type(value).bytes(), true, update != kNone});
-  }
-  for (const ValueId output : graph_.outputs)
-    all.push_back({graph_.type(output).bytes(), false, true});
-  return all;
 }
 
 void Executable::set_prelude(Executable prelude) {
-  prelude.updates_ = false;
   plan_.arena_bytes = std::max(plan_.arena_bytes, prelude.plan_.arena_bytes);
   prelude_buffers_.resize(prelude.graph_.captures.size());
   prelude_ = std::make_unique<Executable>(std::move(prelude));
@@ -60,101 +60,129 @@ void Executable::set_prelude(Executable prelude) {
 
 void Executable::refresh_prelude() {
   const std::vector<Capture>& captures = prelude_->graph_.captures;
-  const auto is_same = [](const Capture& capture, const std::weak_ptr<Buffer>& seen) {
-    return seen.lock() == buffer_of(capture.tensor);
+  const auto is_same = [](const Capture& capture, const auto& seen) {
+    const std::shared_ptr<Buffer>& buffer = buffer_of(capture.tensor);
+    return seen.first.lock() == buffer && seen.second == buffer->version();
   };
-  const int64_t updates = updating_runs;
-  if (updates == prelude_updates_ && std::ranges::equal(captures, prelude_buffers_, is_same))
-    return;
+  if (std::ranges::equal(captures, prelude_buffers_, is_same)) return;
   // It is no part of a step, which a profile takes to be the same each time.
   const ScopedValue unobserved(current_observer(), nullptr);
   prelude_->run({});
-  for (size_t i = 0; i < captures.size(); ++i) prelude_buffers_[i] = buffer_of(captures[i].tensor);
-  prelude_updates_ = updates;
-}
-
-void Executable::bind(TensorSpan inputs) {
-  bases_.assign(1, arena_->reserve(plan_.arena_bytes));
-  // Holding the inputs makes one that is also an updated capture count as shared.
-  inputs_.clear();
-  for (const Tensor& input : inputs) inputs_.push_back(buffer_of(input));
-  for (const auto& [tensor, value, update] : graph_.captures) {
-    std::shared_ptr<Buffer>& buffer = tensor.impl()->buffer;
-    if (update == kNone || buffer.use_count() == 1) continue;
-    auto own = std::make_shared<Buffer>(graph_.device, buffer->bytes(), buffer->label());
-    graph_.device.backend().stream().copy(own->data(), buffer->data(), buffer->bytes());
-    buffer = std::move(own);
-  }
-  for (size_t i = 0; i < outputs_.size(); ++i) {
-    if (outputs_[i].use_count() == 1) continue;
-    const ValueId output = graph_.outputs[i];
-    outputs_[i] = std::make_shared<Buffer>(graph_.device, graph_.type(output).bytes(),
-                                           label_of(graph_, output));
-  }
-
-  for (const auto& input : inputs_) bases_.push_back(input->data());
-  for (const Capture& capture : graph_.captures)
-    bases_.push_back(buffer_of(capture.tensor)->data());
-  for (const auto& output : outputs_) bases_.push_back(output->data());
-}
-
-void Executable::launch_all(Stream& stream, Replayer::Addresses bases) {
-  std::byte* arena = bases[0];
-  const auto address = [&](const Place& place) {
-    if (place.area == Place::Area::kArena) return arena + place.index;
-    if (place.area == Place::Area::kInput) return bases[1 + place.index];
-    if (place.area == Place::Area::kOutput) return bases.last(outputs_.size())[place.index];
-    return bases[1 + inputs_.size() + place.index];
-  };
-  for (size_t i = 0; i < places_.size(); ++i) pointers_[i] = address(places_[i]);
-
-  Observer* observer = current_observer();
-  if (observer != nullptr) {
-    if (!lives_) lives_ = arena_lives(graph_, plan_);
-    observer->entering_arena(*lives_);
-  }
-  std::optional<ArenaAnnouncer> announcer;
-  if (valgrind::is_running() && target_of(graph_.device).uses_host_memory)
-    announcer.emplace(plan_, arena);
-  for (const KernelLaunch& launch : launches_) {
-    const Node& node = graph_.nodes[launch.node];
-    void* const* pointers = &pointers_[launch.first_pointer];
-    const KernelArgs args{{pointers, node.inputs.size()},
-                          {pointers + node.inputs.size(), node.outputs.size()},
-                          arena + plan_.workspace_offsets[launch.node],
-                          stream};
-    if (announcer) announcer->before(launch.node);
-    {
-      const LaunchScope scope(node.origin);
-      kernels_[launch.node].kernel->run(args);
-    }
-    if (observer != nullptr) notify(*observer, launch.node, args);
+  for (size_t i = 0; i < captures.size(); ++i) {
+    const std::shared_ptr<Buffer>& buffer = buffer_of(captures[i].tensor);
+    prelude_buffers_[i] = {buffer, buffer->version()};
   }
 }
 
-Tensors Executable::run(TensorSpan inputs) {
+void Executable::start_step() {
   if (graph_.device.backend().is_absent()) {
     fail("{} is a target to compile for, and cannot run a step", graph_.device.name());
   }
   if (prelude_) refresh_prelude();
   if (ledger_) ledger_->start_step();
-  const std::unique_lock lock = arena_->lock();
-  if (updates_) ++updating_runs;
-  bind(inputs);
-  // An observer has to see each launch.
-  if (replayer_ && current_observer() == nullptr) {
-    replayer_->run(
-        bases_, [this](Stream& stream, Replayer::Addresses bases) { launch_all(stream, bases); });
-  } else {
-    launch_all(graph_.device.backend().stream(), bases_);
-  }
-  inputs_.clear();
+}
 
-  Tensors results;
-  for (size_t i = 0; i < outputs_.size(); ++i) {
-    results.push_back(make_tensor({graph_.type(graph_.outputs[i]), graph_.device, outputs_[i]}));
+Tensors Executable::run(TensorSpan inputs, TensorSpan destinations) {
+  start_step();
+  Operands operands(count_operands(graph_));
+  return run_stretch(stretches_[0], operands, inputs, destinations);
+}
+
+std::pair<Tensors, Executable::Suspended> Executable::run_to_cut(TensorSpan inputs) {
+  start_step();
+  Suspended call{Operands(count_operands(graph_))};
+  if (plan_.frame_bytes > 0) {
+    call.operands[0] = std::make_shared<Buffer>(
+        graph_.device, plan_.frame_bytes,
+        TensorLabel{"kept for the backward call", Role::kSavedActivations});
   }
-  return results;
+  Tensors outputs = run_stretch(stretches_[0], call.operands, inputs, {});
+  const Share& rest = stretches_.at(1).share;
+  for (size_t i = 0; i < call.operands.size(); ++i) {
+    if (!rest.is_used[i] || rest.is_written[i]) call.operands[i].reset();
+  }
+  if (swap_space_) call.swapped = swap_space_->set_aside();
+  return {std::move(outputs), std::move(call)};
+}
+
+Tensors Executable::resume(const Suspended& call, TensorSpan inputs, bool keeps) {
+  Operands operands = call.operands;
+  if (keeps && operands[0]) operands[0] = operands[0]->copy();
+  const auto trade_slots = [&](SwapSpace::Slots* slots) { swap_space_->trade(*slots); };
+  if (call.swapped) trade_slots(call.swapped.get());
+  const std::unique_ptr<SwapSpace::Slots, decltype(trade_slots)> back(call.swapped.get(),
+                                                                      trade_slots);
+  return run_stretch(stretches_.at(1), operands, inputs, {});
+}
+
+Tensors Executable::run_stretch(Stretch& stretch, Operands& operands, TensorSpan inputs,
+                                TensorSpan destinations) {
+  const std::unique_lock lock = arena_->lock();
+  std::vector<std::byte*> bases{arena_->reserve(plan_.arena_bytes)};
+  OperandBinder binder(graph_, plan_, stretch.share, operands, outputs_);
+  binder.bind(inputs, destinations);
+  for (size_t i = 0; i < operands.size(); ++i)
+    bases.push_back(stretch.share.is_used[i] ? operands[i]->data() : nullptr);
+  const int64_t generation = swap_space_ ? swap_space_->generation() : 0;
+  if (std::exchange(stretch.generation, generation) != generation &&
+      graph_.device.backend().stream().can_capture())
+    stretch.replayer.emplace(graph_.device, operands_to_replay(graph_, stretch.share));
+  // An observer has to see each launch.
+  if (stretch.replayer && current_observer() == nullptr) {
+    stretch.replayer->run(bases, [&](Stream& stream, Replayer::Addresses recorded) {
+      launch_all(stretch, stream, recorded);
+    });
+  } else {
+    launch_all(stretch, graph_.device.backend().stream(), bases);
+  }
+  return binder.finish();
+}
+
+// What lies in the frame is counted with that.
+std::vector<TensorLife> Executable::lives_in(const Stretch& stretch) const {
+  const std::vector<TensorLife> all = arena_lives(graph_, plan_);
+  const auto before = static_cast<int64_t>(stretch.first_launch);
+  std::vector<TensorLife> lives;
+  for (size_t i = 0; i < all.size(); ++i) {
+    const Tenant& tenant = plan_.tenants[i];
+    if (tenant.offset >= plan_.frame_bytes && tenant.first >= stretch.share.first_node &&
+        tenant.first < stretch.share.end_node)
+      lives.push_back({all[i], all[i].first - before, all[i].last - before});
+  }
+  return lives;
+}
+
+void Executable::launch_all(Stretch& stretch, Stream& stream, Replayer::Addresses bases) {
+  const auto address = [&](const Place& place) {
+    if (place.area != Place::Area::kArena) return bases[1 + operand_at(graph_, place)];
+    return place.index < plan_.frame_bytes ? bases[1] + place.index
+                                           : bases[0] + (place.index - plan_.frame_bytes);
+  };
+  Observer* observer = current_observer();
+  if (observer != nullptr) {
+    if (!stretch.lives) stretch.lives = lives_in(stretch);
+    observer->entering_arena(*stretch.lives);
+  }
+  std::optional<ArenaAnnouncer> announcer;
+  if (valgrind::is_running() && target_of(graph_.device).uses_host_memory)
+    announcer.emplace(plan_, bases[0], stretch.share.first_node);
+  for (size_t number = stretch.first_launch; number < stretch.end_launch; ++number) {
+    const auto& [id, first_pointer] = launches_[number];
+    const Node& node = graph_.nodes[id];
+    void** pointers = &pointers_[first_pointer];
+    for (size_t i = 0; i < node.inputs.size() + node.outputs.size(); ++i)
+      pointers[i] = address(places_[first_pointer + i]);
+    const KernelArgs args{{pointers, node.inputs.size()},
+                          {pointers + node.inputs.size(), node.outputs.size()},
+                          address({.index = plan_.workspace_offsets[id]}),
+                          stream};
+    if (announcer) announcer->before(id);
+    {
+      const LaunchScope scope(node.origin);
+      kernels_[id].kernel->run(args);
+    }
+    if (observer != nullptr) notify(*observer, id, args);
+  }
 }
 
 void Executable::notify(Observer& observer, NodeId id, const KernelArgs& args) const {

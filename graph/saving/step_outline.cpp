@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <numeric>
 
+#include "graph/ir/pause.h"
+
 namespace tandem {
 namespace {
 
@@ -42,6 +44,9 @@ StepOutline::StepOutline(const Graph& graph, bool reuses_inputs)
          graph.nodes[turn].origin.phase != Phase::kRecompute) {
     ++turn;
   }
+  const NodeId pause = find_pause(graph);
+  if (pause != kNone) turn = pause;
+  resumption = pause != kNone ? pause + 1 : turn;
   for (const Tenant& tenant : tenants) {
     if (is_early(tenant.value) && is_large(tenant.value) &&
         first_late_reader(tenant.value) != kNone) {

@@ -19,6 +19,8 @@ struct StepOutline {
 
   // The forward pass has made all that it saves before this node. Zero if it saves nothing.
   NodeId turn = 0;
+  // Nothing is brought back before this node, which follows the turn if that is a pause.
+  NodeId resumption = 0;
   // The large values that are made before the turn and read after it, in order.
   std::vector<ValueId> saved;
   int64_t least_bytes = 0;

@@ -66,7 +66,7 @@ class TripPlanner {
     std::ranges::sort(trips_, std::greater(),
                       [](const Trip& trip) { return std::pair(trip.needed, -trip.value); });
     linger(
-        end() - 1, outline_.turn - 1, -1, [](const Trip& trip) { return trip.needed - 1; },
+        end() - 1, outline_.resumption - 1, -1, [](const Trip& trip) { return trip.needed - 1; },
         [](Trip& trip, NodeId id) { trip.returns = id + 1; });
     // Those that start back together go in the order of need.
     std::ranges::reverse(trips_);

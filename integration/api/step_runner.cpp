@@ -1,22 +1,27 @@
 #include "integration/api/step_runner.h"
 
 #include <map>
-#include <mutex>
-#include <set>
 #include <sstream>
 
 #include "graph/compile/compiler.h"
 #include "graph/compile/kernel_tasks.h"
 #include "graph/compile/pipeline.h"
 #include "graph/compile/room.h"
+#include "graph/ir/pause.h"
 #include "graph/ir/tracer.h"
+#include "integration/api/step.h"
 #include "jit/kernels.h"
+#include "ops/core/storage.h"
 #include "ops/eager.h"
 #include "runtime/scoped_value.h"
 #include "runtime/stopwatch.h"
+#include "tandem/session.h"
 
 namespace tandem {
 namespace {
+
+// This is where the graph and the JIT, which do not know each other, meet.
+const auto kJoinsJit = KernelTable::extension = jit::add_kernels;
 
 Tensors detached(TensorSpan tensors) {
   Tensors result;
@@ -24,35 +29,31 @@ Tensors detached(TensorSpan tensors) {
   return result;
 }
 
-Device device_of(TensorSpan inputs) {
-  for (const Tensor& input : inputs) {
-    if (input.device() != inputs[0].device()) {
-      fail("a compiled function got one input on {} and another on {}", inputs[0].device().name(),
-           input.device().name());
-    }
+// As a static step's are, they are no window on the caller's memory.
+Tensors as_results(TensorSpan tensors) {
+  Tensors results;
+  for (const Tensor& tensor : tensors) {
+    results.push_back(tensor.defined() ? tensor.detach() : tensor);
+    if (tensor.defined() && results.back().impl()->buffer)
+      results.back().impl()->buffer = owned_values(results.back());
   }
-  return inputs.empty() ? Device() : inputs[0].device();
-}
-
-std::string key_of(TypeSpan types, Device device) {
-  return fmt::format("{} {}", device.name(), types);
-}
-
-// A plan counts them itself.
-int64_t bytes_of_inputs(TypeSpan types) {
-  int64_t bytes = 0;
-  for (const TensorType& type : types) bytes += round_up(type.bytes(), kAlignment);
-  return bytes;
+  return results;
 }
 
 }  // namespace
 
 struct StepRunner::State {
-  Graph traced(TypeSpan types, Device device) {
+  Graph trace_for(CompiledStep& step) {
     const Stopwatch stopwatch;
-    Graph graph = trace(function, types, device);
+    const auto& [types, device, gradients, existing_bytes] = step.signature;
+    const auto traced_function = [&](TensorSpan inputs) {
+      op_context().after_call = &step.after_call;
+      return function(inputs);
+    };
+    step.traced = gradients ? gradients->trace_both(traced_function, types, device)
+                            : Differentiation::Traced{trace(traced_function, types, device)};
     stats.trace_seconds += stopwatch.seconds();
-    return graph;
+    return std::move(step.traced.graph);
   }
 
   void note(const MemoryPlan& plan) {
@@ -68,33 +69,54 @@ struct StepRunner::State {
     stats.tune_seconds = chooser.tune_seconds();
   }
 
-  Executable& executable(TypeSpan types, Device device) {
-    const std::string key = key_of(types, device);
-    auto found = executables.find(key);
-    if (found == executables.end()) {
-      IrDump dump(options.dump_ir);
-      Executable compiled = compile_graph(traced(types, device), context, dump);
-      if (const auto stored = stored_ledgers.extract(key);
-          stored && compiled.ledger() != nullptr && !compiled.ledger()->restore(stored.mapped())) {
-        warn("the checkpoint's quantiser had other layers or bits, so this one starts afresh");
-      }
-      found = executables.emplace(key, std::move(compiled)).first;
-      stats.split_load = context.split_load;
-      ++stats.compiles;
+  void check_donated(size_t inputs) const {
+    for (const int input : options.donated) {
+      if (input < 0 || input >= inputs)
+        fail("input {} is donated, but the call has {}", input, inputs);
     }
-    if (last_executable != &found->second) {
-      stats.savings = savings_in(found->second.graph());
-      stats.swap_capacity =
-          stats.savings.swapped_bytes > 0 ? context.saver.swap_space(device)->capacity() : 0;
+  }
+
+  CompiledStep& step_for(const Signature& signature) {
+    check_donated(signature.types.size());
+    const std::string key = signature.key();
+    auto found = steps.find(key);
+    if (found == steps.end()) {
+      const ScopedValue expected(context.expected_bytes,
+                                 context.expected_bytes - signature.existing_bytes);
+      CompiledStep step{signature};
+      options.eager ? prepare_eager(trace_for(step)) : compile(step, key);
+      found = steps.emplace(key, std::move(step)).first;
     }
-    note(found->second.plan());
-    stats.kernels = found->second.launches();
-    last_executable = &found->second;
+    if (found->second.executable) note(*found->second.executable);
     return found->second;
   }
 
-  void prepare_eager(TypeSpan types, Device device) {
-    const Graph graph = traced(types, device);
+  void compile(CompiledStep& step, const std::string& key) {
+    IrDump dump(options.dump_ir);
+    Graph graph = trace_for(step);
+    graph.donated = options.donated;
+    BitLedger* ledger =
+        step.executable.emplace(compile_graph(std::move(graph), context, dump)).ledger();
+    if (const auto stored = stored_ledgers.extract(key);
+        stored && ledger != nullptr && !ledger->restore(stored.mapped())) {
+      warn("the checkpoint's quantiser had other layers or bits, so this one starts afresh");
+    }
+    stats.split_load = context.split_load;
+    ++stats.compiles;
+  }
+
+  void note(const Executable& executable) {
+    if (std::exchange(last_executable, &executable) != &executable) {
+      stats.savings = savings_in(executable.graph());
+      stats.swap_capacity = stats.savings.swapped_bytes > 0
+                                ? context.saver.swap_space(executable.graph().device)->capacity()
+                                : 0;
+    }
+    note(executable.plan());
+    stats.kernels = executable.launches();
+  }
+
+  void prepare_eager(const Graph& graph) {
     if (IrDump dump(options.dump_ir); dump.is_on()) dump.write("trace.txt", to_text(graph));
     chooser.check_pins(tuned_problems(graph));
     const Stopwatch planning;
@@ -117,35 +139,45 @@ struct StepRunner::State {
     const double tuned_before = chooser.tune_seconds();
     stats.kernels = 0;
     for (const Node& node : graph.nodes) {
-      if (node.is_view()) continue;
+      if (node.is_view() || is_one_of<Pause>(node.op)) continue;
       throw_if_interrupted();
       executor.prepare(problem_of(graph, node), node.origin.layer);
       ++stats.kernels;
     }
-    device.backend().allocator().trim();
+    graph.device.backend().allocator().trim();
     times.kernels += making.seconds() - (chooser.tune_seconds() - tuned_before);
     note(plan);
-    prepared_eagerly.insert(key_of(types, device));
   }
 
-  Tensors run_eager(TensorSpan inputs) {
-    // Each call starts from the same state as a trace does.
+  // Each call starts from the same state as a trace does. Inside another function's trace, it
+  // becomes a part of that graph.
+  Tensors run_directly(const std::function<Tensors()>& work) {
+    if (op_context().recorder != nullptr) {
+      const ScopedValue taping(op_context().is_taping, true);
+      const Autocast as_given(DType::kF32);
+      return as_results(work());
+    }
     const ScopedValue fresh(op_context(), {.executor = &executor});
     const int64_t launched_before = executor.launches();
-    Tensors outputs = detached(function(detached(inputs)));
+    Tensors outputs = as_results(work());
     stats.kernels = executor.launches() - launched_before;
     stats.tune_seconds = chooser.tune_seconds();
     return outputs;
   }
 
+  // An eager call needs a trace only for its budget.
+  bool needs_step() const {
+    return op_context().recorder == nullptr && (!options.eager || options.memory.budget);
+  }
+
   Function function;
   CompileOptions options;
+  Session session = Session::current();
   CompileContext context{.level = options.opt_level, .saver = MemorySaver(options.memory)};
   KernelChooser& chooser = context.chooser;
   CompileTimes& times = context.times;
   EagerExecutor executor{chooser};
-  std::map<std::string, Executable> executables;
-  std::set<std::string> prepared_eagerly;
+  std::map<std::string, CompiledStep> steps;
   const Executable* last_executable = nullptr;
   // From a checkpoint, for the steps that have not been compiled yet.
   std::map<std::string, std::string> stored_ledgers;
@@ -153,7 +185,7 @@ struct StepRunner::State {
 };
 
 StepRunner::StepRunner(Function function, const CompileOptions& options)
-    : state_(std::make_unique<State>(std::move(function), options)) {
+    : state_(std::make_shared<State>(std::move(function), options)) {
   if (!state_->function) fail("Compiled: the function is empty");
   if (options.opt_level < 0 || options.opt_level > kHighestLevel) {
     fail("the optimisation level must be 0 to {}, not {}", kHighestLevel, options.opt_level);
@@ -170,12 +202,7 @@ StepRunner::StepRunner(Function function, const CompileOptions& options)
   policy().fuses_convolutions =
       (options.fast_run || memory.quantize) && !options.eager && options.opt_level == kHighestLevel;
   policy().insists_on_fusing = memory.quantize;
-  // This is where the graph and the JIT, which do not know each other, meet.
-  static std::once_flag once;
-  std::call_once(once, [] { jit::add_kernels(KernelTable::global()); });
 }
-
-StepRunner::~StepRunner() = default;
 
 KernelPolicy& StepRunner::policy() { return state_->chooser.policy(); }
 
@@ -184,30 +211,85 @@ void StepRunner::expect_bytes(int64_t bytes) { state_->context.expected_bytes = 
 void StepRunner::split_over(const std::optional<UnitGrid>& grid) { state_->context.split = grid; }
 
 void StepRunner::prepare(std::span<const TensorType> types, Device device) {
-  if (state_->options.eager) {
-    state_->prepare_eager(types, device);
-  } else {
-    state_->executable(types, device);
-  }
+  const InSession entered(state_->session);
+  state_->step_for({types, device});
 }
 
-Tensors StepRunner::run(TensorSpan inputs) {
-  // Inside another function's trace, this one becomes a part of that graph.
-  if (op_context().recorder != nullptr) {
-    const ScopedValue taping(op_context().is_taping, true);
-    const Autocast as_given(DType::kF32);
-    return detached(state_->function(detached(inputs)));
+StepStats StepRunner::plan(std::span<const TensorType> types, Device device, bool tunes) {
+  const InSession entered(state_->session);
+  StepRunner planner(state_->function, state_->options);
+  planner.policy() = policy();
+  planner.policy().workspace_limit = state_->options.workspace_limit;
+  planner.policy().is_dry_run = true;
+  planner.policy().tunes_when_dry = tunes;
+  planner.split_over(state_->context.split);
+  planner.expect_bytes(state_->context.expected_bytes);
+  // Only the first step is held to its pins.
+  policy().requires_pins = false;
+  planner.prepare(types, device);
+  return planner.stats();
+}
+
+Tensors StepRunner::run(TensorSpan inputs, TensorSpan destinations) {
+  const InSession entered(state_->session);
+  state_->check_donated(inputs.size());
+  CompiledStep* step = state_->needs_step() ? &state_->step_for(Signature(inputs)) : nullptr;
+  const bool is_static = step != nullptr && step->executable;
+  if (is_static && !destinations.empty() &&
+      destinations.size() != step->executable->graph().outputs.size()) {
+    fail("the compiled function has {} outputs, not {}", step->executable->graph().outputs.size(),
+         destinations.size());
   }
-  const CompileOptions& options = state_->options;
-  if (options.eager && !options.memory.budget) return state_->run_eager(inputs);
-  const Types types = types_of(inputs);
-  const Device device = device_of(inputs);
-  int64_t& expected_bytes = state_->context.expected_bytes;
-  const ScopedValue expected(expected_bytes, expected_bytes - bytes_of_inputs(types));
-  if (!options.eager) return state_->executable(types, device).run(inputs);
-  if (!state_->prepared_eagerly.contains(key_of(types, device)))
-    state_->prepare_eager(types, device);
-  return state_->run_eager(inputs);
+  Tensors outputs = is_static
+                        ? step->executable->run(inputs, destinations)
+                        : state_->run_directly([&] { return state_->function(detached(inputs)); });
+  if (op_context().recorder != nullptr) return outputs;
+  for (const int number : state_->options.donated) {
+    const auto is_same = [&](const Tensor& other) { return other.impl() == inputs[number].impl(); };
+    if (std::ranges::any_of(destinations, is_same)) continue;
+    inputs[number].impl()->buffer.reset();
+    inputs[number].impl()->loan.reset();
+  }
+  if (is_static) std::ranges::for_each(step->after_call, &std::function<void()>::operator());
+  return outputs;
+}
+
+std::pair<Tensors, StepRunner::Later> StepRunner::run_forward(TensorSpan inputs,
+                                                              TensorSpan sources) {
+  const InSession entered(state_->session);
+  if (!state_->options.donated.empty())
+    fail("forward: no input can be donated, since the backward pass may read it");
+  const Differentiation gradients(inputs, sources);
+  CompiledStep* step = nullptr;
+  if (state_->needs_step()) {
+    Signature signature(inputs);
+    signature.gradients = gradients;
+    if (inputs.empty()) signature.device = sources[0].device();
+    step = &state_->step_for(signature);
+  }
+  if (step == nullptr || !step->executable) {
+    Differentiation::Taped taped;
+    Tensors outputs = state_->run_directly(
+        [&] { return (taped = gradients.run_forward(state_->function, inputs)).outputs; });
+    return {std::move(outputs), [state = state_, taped](TensorSpan given, bool keeps) {
+              const InSession entered(state->session);
+              return state->run_directly([&] { return taped.pull_back(given, keeps); });
+            }};
+  }
+  auto [outputs, call] = step->executable->run_to_cut(inputs);
+  std::ranges::for_each(step->after_call, &std::function<void()>::operator());
+  return {std::move(outputs),
+          [state = state_, step, call = std::move(call)](TensorSpan given, bool keeps) {
+            const InSession entered(state->session);
+            if (op_context().recorder != nullptr)
+              fail("backward: its forward pass has run, so it cannot be a part of a trace");
+            const Tensors computed = step->executable->resume(
+                call, conform_gradients(given, step->traced.takes, step->signature.device), keeps);
+            Tensors all;
+            auto next = computed.begin();
+            for (const bool exists : step->traced.gives) all.push_back(exists ? *next++ : Tensor());
+            return all;
+          }};
 }
 
 const StepStats& StepRunner::stats() const { return state_->stats; }
@@ -233,8 +315,9 @@ AlgorithmChoices StepRunner::choices() const {
 // Two lines for each step: its key, and its ledger.
 std::string StepRunner::quantizer_state() const {
   std::map<std::string, std::string> ledgers = state_->stored_ledgers;
-  for (const auto& [key, executable] : state_->executables) {
-    if (executable.ledger() != nullptr) ledgers[key] = executable.ledger()->state();
+  for (const auto& [key, step] : state_->steps) {
+    if (step.executable && step.executable->ledger() != nullptr)
+      ledgers[key] = step.executable->ledger()->state();
   }
   std::string text;
   for (const auto& [key, ledger] : ledgers) text += fmt::format("{}\n{}\n", key, ledger);
@@ -247,10 +330,5 @@ void StepRunner::restore_quantizers(const std::string& state) {
     state_->stored_ledgers[key] = ledger;
   }
 }
-
-Compiled::Compiled(Function function, const CompileOptions& options)
-    : runner_(std::make_shared<StepRunner>(std::move(function), options)) {}
-
-Tensors Compiled::operator()(const Tensors& inputs) const { return runner_->run(inputs); }
 
 }  // namespace tandem

@@ -1,4 +1,4 @@
-// What stands behind `Compiled`, with the controls and figures that the command needs.
+// What stands behind `Compiled`, with the controls and figures that whole runs need.
 #pragma once
 
 #include <memory>
@@ -49,7 +49,8 @@ struct StepStats {
 class StepRunner {
  public:
   StepRunner(Function function, const CompileOptions& options);
-  ~StepRunner();
+  StepRunner(const StepRunner&) = delete;
+  StepRunner& operator=(const StepRunner&) = delete;
 
   // May be changed until the first `prepare` or `run`.
   KernelPolicy& policy();
@@ -62,8 +63,16 @@ class StepRunner {
   // no tensor. Throws OutOfMemory, with the size needed, if the step cannot fit; that comes before
   // any tuning. Eager mode traces the function once to find out.
   void prepare(std::span<const TensorType> types, Device device);
+  // The figures alone, with no kernel made, and none timed unless it `tunes`. Throws OverBudget.
+  StepStats plan(std::span<const TensorType> types, Device device, bool tunes = false);
+
   // Returns once the work is on the device's stream.
-  Tensors run(TensorSpan inputs);
+  // An output that could be computed into its destination is that very tensor.
+  Tensors run(TensorSpan inputs, TensorSpan destinations = {});
+
+  // Takes the outputs' gradients and whether to keep what was saved, and gives the sources'.
+  using Later = std::function<Tensors(TensorSpan, bool)>;
+  std::pair<Tensors, Later> run_forward(TensorSpan inputs, TensorSpan sources);
 
   const StepStats& stats() const;
   // How many of the last static step's kernels each family supplies.
@@ -79,7 +88,7 @@ class StepRunner {
 
  private:
   struct State;
-  std::unique_ptr<State> state_;
+  std::shared_ptr<State> state_;
 };
 
 }  // namespace tandem

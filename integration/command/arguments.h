@@ -1,64 +1,19 @@
 #pragma once
 
-#include <optional>
-#include <string>
-#include <vector>
+#include <tandem/commands.h>
 
-#include "integration/command/analysis_flags.h"
-#include "integration/command/capacity_flags.h"
-#include "integration/distributed/placement.h"
-#include "integration/harness/compile_sweep.h"
-#include "integration/harness/sweep.h"
-#include "integration/training/options.h"
+namespace tandem::command {
 
-namespace tandem {
+struct Request {
+  // The last value of the flag, if it is given.
+  std::optional<std::string> value_of(std::string_view name) const;
 
-enum class Command : uint8_t {
-  kTrain,
-  kCompare,
-  kSweep,
-  kTune,
-  kVerify,
-  kRun,
-  kCompile,
-  kCompileSweep,
-  kPlan,
-  kMaxBatch,
-  kFit,
-  kDoctor,
-  kProfile,
-  kDiff,
-  kMassif
+  std::string command;
+  std::vector<Option> options;
 };
 
-struct Arguments {
-  Command command = Command::kTrain;
-  TrainOptions options;
-  bool json = false;
-  bool explain = false;
-  bool tunes_plan = false;
-  std::vector<std::string> modes;
-  std::optional<double> tolerance;
-  std::filesystem::path input;
-  bool runs_as_written = false;
-  std::filesystem::path output;
-  AnalysisOptions analysis;
-  MatchOptions match;
-  SweepOptions sweep;
-  CompileSweepOptions compile_sweep;
-  CapacityOptions capacity;
-  // Set if this process is one of several ranks.
-  std::optional<Placement> placement;
-  // As typed, with the program's name.
-  std::vector<std::string> command_line;
-  // Those that say what to run, but not which files to write, as "--name=value".
-  std::vector<std::string> workload_flags;
-  // Those that say for how long.
-  std::vector<std::string> length_flags;
-};
+// Only splits the line into flags and values, which the library then reads. Returns nothing after
+// printing the help or the version, and throws InputError for bad usage.
+std::optional<Request> parse_command_line(const std::vector<std::string>& command_line);
 
-// Sets the thread count too. Returns nothing after printing the help or the version, and throws
-// InputError for bad usage.
-std::optional<Arguments> parse_arguments(std::vector<std::string> command_line);
-
-}  // namespace tandem
+}  // namespace tandem::command

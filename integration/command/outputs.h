@@ -1,11 +1,19 @@
 #pragma once
 
-#include "integration/command/arguments.h"
+#include <cstdio>
 
-namespace tandem {
+#include "arguments.h"
 
-// Checks the file of --output, whose format depends on the command. If a binary file is to go to
-// stdout, what the command prints goes to stderr from now on. Throws InputError.
-void prepare_outputs(const Arguments& arguments);
+namespace tandem::command {
 
-}  // namespace tandem
+// Where the results go. Null for nowhere.
+struct Streams {
+  std::FILE* text = nullptr;
+  std::FILE* json = nullptr;
+};
+
+// Text makes way for --json, and for a binary file that goes to stdout. Throws InputError if that
+// file would not be alone there.
+Streams choose_streams(const Request& request);
+
+}  // namespace tandem::command

@@ -1,4 +1,4 @@
-#include "integration/command/signals.h"
+#include "signals.h"
 
 #include <unistd.h>
 
@@ -9,10 +9,7 @@
 #include <ctime>
 #include <tuple>
 
-#include "integration/process/exit_code.h"
-#include "runtime/error.h"
-
-namespace tandem {
+namespace tandem::command {
 namespace {
 
 using namespace std::chrono_literals;
@@ -25,6 +22,8 @@ constexpr auto kEchoOfAnother = 2s;
 
 std::atomic<Clock::time_point> first_time{};
 std::atomic<pid_t> first_sender = 0;
+// Never destroyed, since a signal may come at any time.
+const Session* cancelled = nullptr;
 // It sends SIGTERM.
 timer_t reminder{};
 
@@ -38,7 +37,7 @@ void request_stop(int /*signal*/, siginfo_t* details, void* /*context*/) {
   const Clock::time_point now = Clock::now();
   if (Clock::time_point first{}; first_time.compare_exchange_strong(first, now)) {
     first_sender = details->si_pid;
-    set_interrupt_requested(true);
+    cancelled->cancel();
     constexpr std::string_view kMessage = "\nstopping; Ctrl-C again quits without saving\n";
     if (isatty(STDERR_FILENO) != 0) {
       std::ignore = write(STDERR_FILENO, kMessage.begin(), kMessage.size());
@@ -54,7 +53,8 @@ void request_stop(int /*signal*/, siginfo_t* details, void* /*context*/) {
 
 }  // namespace
 
-void handle_signals() {
+void cancel_on_signals(const Session& session) {
+  cancelled = new Session(session);
   sigevent event{.sigev_signo = SIGTERM, .sigev_notify = SIGEV_SIGNAL};
   timer_create(CLOCK_MONOTONIC, &event, &reminder);
   struct sigaction action{};
@@ -62,10 +62,12 @@ void handle_signals() {
   action.sa_flags = SA_RESTART | SA_SIGINFO;
   sigaction(SIGINT, &action, nullptr);
   sigaction(SIGTERM, &action, nullptr);
+}
+
+void ignore_broken_outputs() {
   // Ctrl-C also ends the `tee` that reads our output, and the checkpoint must still be written.
   std::signal(SIGPIPE, SIG_IGN);
-  // A file past the size limit then fails like one on a full disk, and leaves nothing behind.
   std::signal(SIGXFSZ, SIG_IGN);
 }
 
-}  // namespace tandem
+}  // namespace tandem::command

@@ -1,8 +1,13 @@
 #pragma once
 
-namespace tandem {
+#include <tandem/session.h>
 
-// The first Ctrl-C or SIGTERM requests an interrupt, and a second ends the process.
-void handle_signals();
+namespace tandem::command {
 
-}  // namespace tandem
+// The first Ctrl-C or SIGTERM cancels the session, and a second ends the process.
+void cancel_on_signals(const Session& session);
+
+// A write to a closed pipe, or past the limit of a file's size, then fails as on a full disk.
+void ignore_broken_outputs();
+
+}  // namespace tandem::command

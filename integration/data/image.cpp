@@ -20,24 +20,29 @@ bool starts_like(std::string_view bytes, std::string_view signature) {
   });
 }
 
-using Reader = OwnedPix (*)(std::string_view);
+using Reader = Image (*)(std::string_view);
+
+template <auto kRead>
+Image through_pix(std::string_view bytes) {
+  return to_image(kRead(bytes));
+}
 
 constexpr auto kReaders = std::to_array<std::pair<std::string_view, Reader>>({
     {"\xff\xd8\xff", read_jpeg},
     {"\x89PNG\r\n\x1a\n", read_png},
-    {"BM?????????????\0\0\0"sv, read_bmp},
-    {"P1_", read_pnm},
-    {"P2_", read_pnm},
-    {"P3_", read_pnm},
-    {"P4_", read_pnm},
-    {"P5_", read_pnm},
-    {"P6_", read_pnm},
-    {"GIF8?a", read_gif},
-    {"RIFF????WEBP", read_webp},
-    {"II*\0"sv, read_tiff},
-    {"MM\0*"sv, read_tiff},
-    {"II+\0"sv, read_tiff},
-    {"MM\0+"sv, read_tiff},
+    {"BM?????????????\0\0\0"sv, through_pix<read_bmp>},
+    {"P1_", through_pix<read_pnm>},
+    {"P2_", through_pix<read_pnm>},
+    {"P3_", through_pix<read_pnm>},
+    {"P4_", through_pix<read_pnm>},
+    {"P5_", through_pix<read_pnm>},
+    {"P6_", through_pix<read_pnm>},
+    {"GIF8?a", through_pix<read_gif>},
+    {"RIFF????WEBP", through_pix<read_webp>},
+    {"II*\0"sv, through_pix<read_tiff>},
+    {"MM\0*"sv, through_pix<read_tiff>},
+    {"II+\0"sv, through_pix<read_tiff>},
+    {"MM\0+"sv, through_pix<read_tiff>},
 });
 
 // A download often has one of these under the name of a JPEG.
@@ -85,7 +90,7 @@ Image::Image(ImageSize size) : size_(size) {
 bool has_image_signature(std::string_view bytes) { return look_up(kReaders, bytes) != nullptr; }
 
 Image decode_image(std::string_view bytes) {
-  if (const Reader reader = look_up(kReaders, bytes)) return to_image(reader(bytes));
+  if (const Reader reader = look_up(kReaders, bytes)) return reader(bytes);
   if (const std::string_view other = look_up(kOtherFormats, bytes); !other.empty())
     throw UnsupportedImage(std::string(other));
   fail<UnreadableImage>("it is {}", bytes.empty() ? "empty" : "not an image");

@@ -11,6 +11,7 @@
 
 #include "runtime/error.h"
 #include "runtime/host.h"
+#include "runtime/session.h"
 #include "runtime/stopwatch.h"
 #include "runtime/types.h"
 
@@ -47,23 +48,23 @@ std::span<std::byte> row_of(HostTensor& tensor, int64_t row) {
   return std::span(tensor.bytes).subspan(row * bytes, bytes);
 }
 
-// What became of one row of a batch.
-struct RowOutcome {
-  bool is_real = false;
-  // The samples that could not be read, each with the cause.
-  std::vector<std::pair<int64_t, std::string>> skipped;
-  std::exception_ptr failure;
-};
-
-struct Slot {
-  HostBatch batch;
-  std::vector<RowOutcome> outcomes;
-  int64_t finished_rows = 0;
-};
-
 }  // namespace
 
 class Loader::Pipeline {
+  // What became of one row of a batch.
+  struct RowOutcome {
+    bool is_real = false;
+    // The samples that could not be read, each with the cause.
+    std::vector<std::pair<int64_t, std::string>> skipped;
+    std::exception_ptr failure;
+  };
+
+  struct Slot {
+    HostBatch batch;
+    std::vector<RowOutcome> outcomes;
+    int64_t finished_rows = 0;
+  };
+
  public:
   Pipeline(std::shared_ptr<const Split> split, const LoaderOptions& options)
       : split_(std::move(split)), options_(options) {
@@ -103,7 +104,8 @@ class Loader::Pipeline {
     claimed_row_ = 0;
     open_slots();
     stopping_ = false;
-    for (int i = 0; i < options_.threads; ++i) workers_.emplace_back([this] { work(); });
+    for (int i = 0; i < options_.threads; ++i)
+      workers_.emplace_back(in_this_session([this] { work(); }));
   }
 
   const HostBatch* next() {

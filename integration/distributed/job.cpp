@@ -1,11 +1,9 @@
 #include "integration/distributed/job.h"
 
-#include <cstdio>
 #include <sstream>
 
-#include "integration/process/exit_code.h"
 #include "runtime/error.h"
-#include "runtime/stopwatch.h"
+#include "runtime/session.h"
 
 namespace tandem {
 namespace {
@@ -13,8 +11,6 @@ namespace {
 using enum Message::Kind;
 
 constexpr double kBeatSeconds = 0.2;
-constexpr unsigned kMostSecondsToAbort = 5;
-constexpr auto kFailed = static_cast<int>(ExitCode::kFailed);
 
 }  // namespace
 
@@ -28,7 +24,7 @@ Job::Job(const Placement& placement)
 
 void Job::set_waiting(bool is_waiting) {
   waits_ += is_waiting ? 1 : -1;
-  note_progress();
+  ++progress_;
 }
 
 void Job::guard(const std::shared_ptr<Communicator>& communicator) {
@@ -48,7 +44,8 @@ std::vector<std::string> Job::exchange(const std::string& own) {
   for (int other = 0; other < size(); ++other) {
     std::deque<std::string>& shares = shares_[rank() == 0 ? other : 0];
     if (other == 0 && rank() == 0) shares.push_back(own);
-    has_share_.wait(lock, [&] { return !shares.empty(); });
+    has_share_.wait(lock, [&] { return !shares.empty() || failure_; });
+    if (failure_) failure_->raise();
     all.push_back(std::move(shares.front()));
     shares.pop_front();
   }
@@ -63,22 +60,22 @@ void Job::leave() {
   watcher_.request_stop();
 }
 
-void Job::fail(int exit_code, const std::string& message) {
+Failure Job::fail(const Failure& failure) {
   const std::lock_guard lock(mutex_);
-  end_job(exit_code, message);
+  end_job(failure);
+  return *failure_;
 }
 
-void Job::end_job(int exit_code, const std::string& message) {
-  alarm(kMostSecondsToAbort);
-  tell_all(kFailure, fmt::format("{} {}", exit_code, message));
-  if (speaks_) {
-    std::fprintf(stderr, "error: %s%s", message.c_str(), message.ends_with('\n') ? "" : "\n");
-  }
-  if (const std::shared_ptr<Communicator> communicator = guarded_.lock()) communicator->abort();
-  std::fflush(stdout);
-  // A rank that saw this one's sockets close before it heard the news would blame this one.
-  std::this_thread::sleep_for(std::chrono::milliseconds(200));
-  _exit(exit_code);
+void Job::end_job(const Failure& failure) {
+  if (failure_) return;
+  failure_ = failure;
+  session_.state()->listener->job_failed(failure, speaks_, [&] {
+    tell_all(kFailure, fmt::format("{} {}", static_cast<int>(failure.code), failure.message));
+    if (const std::shared_ptr<Communicator> communicator = guarded_.lock()) communicator->abort();
+    // A rank that saw this one's sockets close before it heard the news would blame this one.
+    std::this_thread::sleep_for(std::chrono::milliseconds(200));
+  });
+  has_share_.notify_all();
 }
 
 void Job::hear(int rank, Link& link) {
@@ -91,15 +88,16 @@ void Job::hear(int rank, Link& link) {
                           words >> beat.progress >> beat.is_waiting) {
       stalls_.heard(rank, beat);
     } else if (int code = 0; message->kind == kFailure && words >> code) {
-      end_job(code, message->body.substr(message->body.find(' ') + 1));
+      end_job({static_cast<ExitCode>(code), message->body.substr(message->body.find(' ') + 1)});
     } else if (message->kind == kBye) {
       departed_.insert(rank);
       stalls_.forget(rank);
     }
   }
   if (!link.is_open() && !departed_.contains(rank)) {
-    end_job(kFailed,
-            fmt::format("rank {} is lost: it was killed, it crashed, or its network failed", rank));
+    end_job(
+        {ExitCode::kFailed,
+         fmt::format("rank {} is lost: it was killed, it crashed, or its network failed", rank)});
   }
 }
 
@@ -109,7 +107,7 @@ void Job::watch(const std::stop_token& stop) {
   while (true) {
     wait_for_input(descriptors, descriptors.empty() ? 0.01 : kBeatSeconds);
     const std::lock_guard lock(mutex_);
-    if (stop.stop_requested()) return;
+    if (stop.stop_requested() || failure_) return;
     descriptors.clear();
     for (auto& [rank, link] : links_) {
       hear(rank, link);
@@ -118,7 +116,8 @@ void Job::watch(const std::stop_token& stop) {
     if (since_beat.seconds() < kBeatSeconds) continue;
     // Time for which this process was itself suspended, as by Ctrl-Z, is no one's stall.
     stalls_.let_pass(std::min(std::exchange(since_beat, {}).seconds(), 3 * kBeatSeconds));
-    const Beat own{progress_, waits_ > 0};
+    // Long work shows its progress, and so does not pass for a stall.
+    const Beat own{progress_ + session_.state()->advances, waits_ > 0};
     tell_all(kBeat, fmt::format("{} {:d}", own.progress, own.is_waiting));
     stalls_.heard(rank(), own);
     std::string verdict = stalls_.silent_rank();
@@ -126,7 +125,7 @@ void Job::watch(const std::stop_token& stop) {
     if (verdict.empty()) continue;
     // Rank 0 is the silent one, so another has to speak for the job.
     speaks_ = speaks_ || rank() == 1;
-    end_job(kFailed, verdict);
+    end_job({ExitCode::kFailed, verdict});
   }
 }
 

@@ -10,12 +10,13 @@
 #include "integration/distributed/rendezvous.h"
 #include "integration/distributed/stall_watch.h"
 #include "runtime/collectives/communicator.h"
+#include "tandem/session.h"
 
 namespace tandem {
 
 // This rank's ties to the others: the exchange of addresses, and a heartbeat on a thread of its
-// own. When a rank fails, is lost or stalls, that thread names it and ends the process, since the
-// main thread may be anywhere, such as in a library that waits for ever.
+// own. When a rank fails, is lost or stalls, that thread names it to the session's listener, since
+// the main thread may be anywhere, such as in a library that waits for ever.
 class Job final : public Peers {
  public:
   explicit Job(const Placement& placement);
@@ -25,24 +26,23 @@ class Job final : public Peers {
   std::vector<std::string> exchange(const std::string& own) override;
   void set_waiting(bool is_waiting) override;
 
-  // Long work calls it, so that it does not pass for a stall.
-  void note_progress() { ++progress_; }
-  // It is aborted before the process is ended.
+  // It is aborted when the job fails.
   void guard(const std::shared_ptr<Communicator>& communicator);
 
   // Waits for all the ranks. From then on, none minds another's end.
   void leave();
-  // Ends every rank with this exit code, and this one too.
-  [[noreturn]] void fail(int exit_code, const std::string& message);
+  // Ends the job on every rank. Gives the failure that came first, which may be another rank's.
+  Failure fail(const Failure& failure);
 
  private:
   // These hold the lock.
   void tell_all(Message::Kind kind, std::string_view body);
   void hear(int rank, Link& link);
-  [[noreturn]] void end_job(int exit_code, const std::string& message);
+  void end_job(const Failure& failure);
 
   void watch(const std::stop_token& stop);
 
+  Session session_ = Session::current();
   Placement placement_;
   bool speaks_ = placement_.rank == 0 || !placement_.is_own_launch;
   std::mutex mutex_;
@@ -50,6 +50,7 @@ class Job final : public Peers {
   std::map<int, Link> links_;
   std::map<int, std::deque<std::string>> shares_;
   std::set<int> departed_;
+  std::optional<Failure> failure_;
   StallWatch stalls_;
   std::weak_ptr<Communicator> guarded_;
   std::atomic<uint64_t> progress_ = 0;

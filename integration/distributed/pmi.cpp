@@ -12,7 +12,7 @@
 namespace tandem {
 namespace {
 
-constexpr double kPollSeconds = 0.05;
+constexpr double kReplyPollSeconds = 0.05;
 
 // A request and its answer are each one line of words such as "cmd=put".
 class Conversation {
@@ -45,7 +45,7 @@ class Conversation {
       const ssize_t count = recv(socket_, &letter, 1, MSG_DONTWAIT);
       if (count == 0 || (count < 0 && errno != EAGAIN && errno != EINTR)) fail_closed();
       if (letter == '\n') return line;
-      count > 0 ? line.push_back(letter) : wait_for_input({socket_}, kPollSeconds);
+      count > 0 ? line.push_back(letter) : wait_for_input({socket_}, kReplyPollSeconds);
     }
     fail<Error>("not all of the launcher's ranks came within {:g} s (--timeout)", timeout_);
   }

@@ -96,7 +96,7 @@ void Team::require_agreement(const Texts& settings) {
       }
     }
     if (!differences.empty())
-      tandem::fail("the ranks were started differently: {}", fmt::join(differences, "; "));
+      fail("the ranks were started differently: {}", fmt::join(differences, "; "));
   }
 }
 
@@ -140,10 +140,6 @@ void Team::share(const NamedTensors& tensors) {
   }
 }
 
-void Team::note_progress() {
-  if (job_) job_->note_progress();
-}
-
 void Team::leave() {
   if (!job_) return;
   // No rank may still need this one's library when it closes.
@@ -153,8 +149,10 @@ void Team::leave() {
   job_.reset();
 }
 
-void Team::fail(int exit_code, const std::string& message) {
-  if (job_) job_->fail(exit_code, fmt::format("rank {}: {}", rank_, message));
+void Team::fail_all() {
+  if (!job_) throw;
+  const auto [code, message] = current_failure();
+  job_->fail({code, fmt::format("rank {}: {}", rank_, message)}).raise();
 }
 
 }  // namespace tandem

@@ -41,11 +41,11 @@ class Team {
   void share(Texts& texts);
   void share(const NamedTensors& tensors);
 
-  void note_progress();
   // Call it once nothing else holds the communicator.
   void leave();
-  // In a job, ends this process and all the others. Alone, or after `leave`, it does nothing.
-  void fail(int exit_code, const std::string& message);
+  // Call it while an exception is handled. It ends the job for all the ranks, and throws the first
+  // failure among them.
+  [[noreturn]] void fail_all();
 
  private:
   std::unique_ptr<Job> job_;

@@ -4,11 +4,12 @@
 
 #include "integration/harness/compile_log.h"
 #include "integration/process/child_process.h"
-#include "integration/process/exit_code.h"
+#include "integration/process/own_command.h"
 #include "runtime/error.h"
 #include "runtime/files.h"
 #include "runtime/scratch_folder.h"
 #include "runtime/stopwatch.h"
+#include "tandem/failure.h"
 
 namespace tandem {
 namespace {
@@ -16,7 +17,7 @@ namespace {
 constexpr double kPollSeconds = 0.01;
 
 std::vector<std::string> command_for(const CompileCell& cell) {
-  std::vector<std::string> words{kThisProgram,
+  std::vector<std::string> words{kOwnCommand,
                                  "compile",
                                  "--model=" + cell.model,
                                  "--split=" + format_as(cell.split),
@@ -27,18 +28,9 @@ std::vector<std::string> command_for(const CompileCell& cell) {
   return words;
 }
 
-// All of it, since a list of missing operators takes several lines.
-std::string error_in(std::string_view log) {
-  constexpr std::string_view kMark = "error: ";
-  const size_t start = log.find(kMark);
-  if (start == std::string_view::npos) return {};
-  log.remove_prefix(start + kMark.size());
-  return std::string(log.substr(0, log.find_last_not_of('\n') + 1));
-}
-
-class Job {
+class CompileJob {
  public:
-  explicit Job(CompileCell& cell)
+  explicit CompileJob(CompileCell& cell)
       : cell_(cell),
         child_(command_for(cell), {.output = folder_ / "out",
                                    .errors = folder_ / "log",
@@ -83,12 +75,12 @@ class Job {
 
 void compile_cells(std::vector<CompileCell>& cells, int jobs, double timeout_seconds,
                    const std::function<void(const CompileCell&)>& finished) {
-  std::list<Job> running;
+  std::list<CompileJob> running;
   for (auto next = cells.begin(); next != cells.end() || !running.empty();) {
     for (; next != cells.end() && running.size() < jobs; ++next) {
       if (!next->is_ok()) running.emplace_back(*next);
     }
-    running.remove_if([&](Job& job) {
+    running.remove_if([&](CompileJob& job) {
       const bool has_ended = job.poll(timeout_seconds);
       if (has_ended) finished(job.cell());
       return has_ended;

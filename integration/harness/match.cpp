@@ -3,12 +3,13 @@
 #include <sstream>
 
 #include "integration/harness/tournament.h"
-#include "integration/process/exit_code.h"
 #include "profiler/files/profile_file.h"
 #include "runtime/error.h"
 #include "runtime/files.h"
 #include "runtime/scratch_folder.h"
+#include "runtime/session.h"
 #include "runtime/stopwatch.h"
+#include "tandem/failure.h"
 
 namespace tandem {
 namespace {
@@ -135,7 +136,7 @@ class Match {
   }
 
   void show_progress() const {
-    options_.on_progress(std::min(spent_ / options_.seconds, 0.99), detail_);
+    tandem::show_progress("comparing", std::min(spent_ / options_.seconds, 0.99), detail_);
   }
 
   const MatchOptions& options_;

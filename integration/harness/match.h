@@ -10,7 +10,7 @@
 namespace tandem {
 
 struct MatchSide {
-  std::string program = kThisProgram;
+  std::string program = kOwnCommand;
   std::vector<std::string> flags;
 };
 
@@ -23,9 +23,6 @@ struct MatchOptions {
   // Half of the time then goes to rounds that are profiled, and that the verdict leaves out.
   bool explains = false;
   int layer_depth = 0;
-  // Told the share that is done.
-  std::function<void(double done, std::string_view detail)> on_progress = [](double,
-                                                                             std::string_view) {};
 };
 
 struct Explanation {

@@ -7,11 +7,12 @@
 #include <cstring>
 #include <fstream>
 
-#include "integration/process/exit_code.h"
+#include "integration/process/own_command.h"
 #include "profiler/analysis/statistics.h"
 #include "runtime/error.h"
 #include "runtime/files.h"
 #include "runtime/stopwatch.h"
+#include "tandem/failure.h"
 
 namespace tandem {
 namespace {
@@ -27,14 +28,6 @@ int64_t kills_for_memory() {
     if (name == "oom_kill") return count;
   }
   return 0;
-}
-
-std::string first_error(std::string_view log) {
-  constexpr std::string_view kMark = "error: ";
-  const size_t start = log.find(kMark);
-  if (start == std::string_view::npos) return {};
-  log.remove_prefix(start + kMark.size());
-  return std::string(log.substr(0, log.find('\n')));
 }
 
 double mean_after(int64_t warm_up_epochs, const std::vector<double>& by_epoch) {
@@ -141,7 +134,8 @@ RunOutcome RunProcess::judge(const ChildEnd& end) const {
       log.bytes().find(ChildEnd{.signal = SIGKILL}.describe()) != std::string_view::npos;
   if (was_killed && kills_for_memory() > kills_before_)
     return {{"oom", "the kernel killed it for want of memory"}};
-  const std::string error = first_error(log.bytes());
+  std::string error = error_in(log.bytes());
+  error = error.substr(0, error.find('\n'));
   return {{end.exit_code == static_cast<int>(ExitCode::kOutOfMemory) ? "oom" : "failed",
            end.signal != 0 || error.empty() ? end.describe() : error, end.exit_code}};
 }

@@ -13,7 +13,7 @@ namespace tandem {
 
 struct RunOrder {
   // A program that has `tandem train`, and the flags for that command.
-  std::string program = kThisProgram;
+  std::string program = kOwnCommand;
   std::vector<std::string> flags;
   // Where its stdout and stderr go.
   std::filesystem::path report;

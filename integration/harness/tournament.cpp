@@ -9,9 +9,6 @@
 namespace tandem {
 namespace {
 
-// A side wakes to cold caches. A step that is shorter than this would show that, so its turn has
-// several, and the first is not counted.
-constexpr double kLeastTurnSeconds = 0.025;
 // With less than this share of the memory left, a side might choose leaner kernels than it would
 // alone.
 constexpr int64_t kSpareMemoryParts = 8;

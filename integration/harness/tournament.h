@@ -8,6 +8,10 @@
 
 namespace tandem {
 
+// A side wakes to cold caches. A step that is shorter than this would show that, so its turn has
+// several, and the first is not counted.
+inline constexpr double kLeastTurnSeconds = 0.025;
+
 class Tournament {
  public:
   // With kAllSides, a round is over when one side is. If one fails to start, the others are

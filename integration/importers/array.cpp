@@ -5,7 +5,7 @@
 #include <cstring>
 #include <limits>
 
-#include "ops/core/tensor_impl.h"
+#include "ops/core/storage.h"
 #include "ops/loops/scalar.h"
 #include "runtime/error.h"
 
@@ -76,7 +76,7 @@ Array Array::of(const Tensor& tensor) {
   const TensorType& held = tensor.type();
   std::string bytes(held.bytes(), '\0');
   // `to_memory` refuses inside a trace, where constants are read too.
-  tensor.device().backend().stream().download(bytes.data(), buffer_of(tensor)->data(),
+  tensor.device().backend().stream().download(bytes.data(), dense_values(tensor)->data(),
                                               held.bytes());
   if (held.layout() != Layout::kRowMajor) {
     const int64_t size = size_of(held.dtype());

@@ -8,9 +8,9 @@
 #include "integration/importers/input_shapes.h"
 #include "integration/importers/input_values.h"
 #include "integration/importers/operators/table.h"
-#include "integration/io/notice.h"
 #include "runtime/elements.h"
 #include "runtime/random.h"
+#include "runtime/session.h"
 
 namespace tandem::imported {
 namespace {

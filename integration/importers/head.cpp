@@ -9,16 +9,16 @@
 namespace tandem::imported {
 namespace {
 
-bool is_among(const Node& node, std::initializer_list<std::string_view> ops) {
+bool is_one_of_ops(const Node& node, std::initializer_list<std::string_view> ops) {
   return std::ranges::count(ops, node.op) > 0;
 }
 
 // Its results stay within the range of its first input.
 bool keeps_range(const Node& node) {
   return find_operator(node.op)->keeps_values ||
-         is_among(node, {"AveragePool", "Concat", "Gather", "GlobalAveragePool", "GlobalMaxPool",
-                         "MaxPool", "ReduceMax", "ReduceMean", "ReduceMin", "Resize", "Split",
-                         "Upsample"});
+         is_one_of_ops(node, {"AveragePool", "Concat", "Gather", "GlobalAveragePool",
+                              "GlobalMaxPool", "MaxPool", "ReduceMax", "ReduceMean", "ReduceMin",
+                              "Resize", "Split", "Upsample"});
 }
 
 bool gives_no_floats(const Node& node) {
@@ -27,8 +27,8 @@ bool gives_no_floats(const Node& node) {
     return to != node.attributes.end() && !to->second.integers.empty() &&
            !is_float(type_of_onnx(to->second.integers[0]));
   }
-  return is_among(node, {"And", "Equal", "Greater", "GreaterOrEqual", "IsNaN", "Less",
-                         "LessOrEqual", "Not", "Or", "Xor"});
+  return is_one_of_ops(node, {"And", "Equal", "Greater", "GreaterOrEqual", "IsNaN", "Less",
+                              "LessOrEqual", "Not", "Or", "Xor"});
 }
 
 bool runs_over_classes(const Node& softmax, int opset, const Shape& shape, int64_t classes) {
@@ -66,8 +66,8 @@ class RangeFinder {
   }
 
   const Node* source_of(const Node& node) const {
-    if (gives_no_floats(node) ||
-        is_among(node, {"HardSigmoid", "LogSoftmax", "Sigmoid", "Softmax", "Softsign", "Tanh"})) {
+    if (gives_no_floats(node) || is_one_of_ops(node, {"HardSigmoid", "LogSoftmax", "Sigmoid",
+                                                      "Softmax", "Softsign", "Tanh"})) {
       return &node;
     }
     const Node* first = source(node.input(0));
@@ -77,7 +77,8 @@ class RangeFinder {
     if (node.op == "Div" && is_made_by(node.input(0), "Exp") &&
         is_made_by(node.input(1), "ReduceSum"))
       return &node;
-    return is_among(node, {"Add", "Div", "Mean", "Mul", "Sum"}) ? source_of_blend(node) : nullptr;
+    return is_one_of_ops(node, {"Add", "Div", "Mean", "Mul", "Sum"}) ? source_of_blend(node)
+                                                                     : nullptr;
   }
 
   // Such as the mean of two softmaxes. A tanh that is scaled only caps logits.
@@ -87,7 +88,7 @@ class RangeFinder {
       if (input == kAbsent || count_elements(shapes_[input]) == 1) continue;
       found = source(input);
       if (found == nullptr ||
-          !is_among(*found, {"Div", "Exp", "HardSigmoid", "Sigmoid", "Softmax"}))
+          !is_one_of_ops(*found, {"Div", "Exp", "HardSigmoid", "Sigmoid", "Softmax"}))
         return nullptr;
     }
     return found;
@@ -133,7 +134,7 @@ Head head_of(const Network& network, const std::vector<Shape>& shapes) {
   const int64_t classes = shape[class_axis(shape)];
   const Node* source = RangeFinder(network, shapes).source(network.outputs[0]);
   if (source == nullptr) return {};
-  if (!is_among(*source, {"Div", "Exp", "LogSoftmax", "Softmax"}))
+  if (!is_one_of_ops(*source, {"Div", "Exp", "LogSoftmax", "Softmax"}))
     return objection(
         fmt::format("its output comes from {}, which gives no logits", network.describe(*source)));
   if (source->op.ends_with("Softmax") &&

@@ -4,8 +4,8 @@
 
 #include <algorithm>
 
-#include "integration/io/notice.h"
 #include "runtime/error.h"
+#include "runtime/session.h"
 #include "runtime/text.h"
 
 namespace tandem::imported {

@@ -6,7 +6,7 @@
 #include <cmath>
 
 #include "integration/importers/operators/table.h"
-#include "integration/io/notice.h"
+#include "runtime/session.h"
 #include "runtime/text.h"
 
 namespace tandem::imported {

@@ -2,10 +2,10 @@
 
 #include "integration/importers/onnx_file.h"
 #include "integration/importers/tdm_file.h"
-#include "integration/io/notice.h"
 #include "runtime/backend.h"
 #include "runtime/error.h"
 #include "runtime/files.h"
+#include "runtime/session.h"
 #include "runtime/text.h"
 
 namespace tandem::imported {

@@ -20,9 +20,9 @@ uint32_t word_at(std::string_view bytes, size_t offset) {
   return word;
 }
 
-class Reader {
+class TdmReader {
  public:
-  explicit Reader(const std::filesystem::path& path)
+  explicit TdmReader(const std::filesystem::path& path)
       : file_(std::make_shared<const MappedFile>(path)) {
     const std::string_view bytes = file_->bytes();
     if (!has_tdm_mark(bytes)) fail("it is not a .tdm file");
@@ -173,10 +173,12 @@ bool has_tdm_mark(std::string_view bytes) {
 }
 
 ModelFile read_tdm(const std::filesystem::path& path, bool as_first_version) {
-  Reader reader(path);
+  TdmReader reader(path);
   return {std::make_shared<Network>(reader.network(as_first_version)), reader.record()};
 }
 
-CompileRecord read_tdm_record(const std::filesystem::path& path) { return Reader(path).record(); }
+CompileRecord read_tdm_record(const std::filesystem::path& path) {
+  return TdmReader(path).record();
+}
 
 }  // namespace tandem::imported

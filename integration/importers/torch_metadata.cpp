@@ -32,7 +32,7 @@ std::string_view property(const Properties& properties, std::string_view key) {
   return found != properties.end() ? std::string_view(found->second) : "";
 }
 
-std::optional<TensorRole> role_of(std::string_view kind, std::string_view is_persistent) {
+std::optional<TensorRole> role_of_kind(std::string_view kind, std::string_view is_persistent) {
   if (kind == "PARAMETER") return TensorRole::kLearned;
   if (kind == "BUFFER")
     return is_persistent == "False" ? TensorRole::kLiteral : TensorRole::kBuffer;
@@ -51,7 +51,8 @@ void read_signature(std::string_view text, std::vector<TorchTensor>& tensors) {
     text.remove_prefix(std::min(text.size(), entry.size() + separator.size()));
     const std::string_view kind =
         is_repr ? after(entry, "InputKind.", ":") : after(entry, ": ", " ");
-    const std::optional<TensorRole> role = role_of(kind, after(entry, "persistent=", ",) \r\n"));
+    const std::optional<TensorRole> role =
+        role_of_kind(kind, after(entry, "persistent=", ",) \r\n"));
     if (!role) continue;
     tensors.push_back({std::string(after(entry, "target='", "'")),
                        std::string(is_repr ? after(entry, "name='", "'") : after(entry, "", ":")),
@@ -68,8 +69,8 @@ std::vector<TorchTensor> tensors_of(const TorchMetadata& metadata) {
   for (const TorchTensor& tensor : tensors) listed.insert(tensor.name);
   for (const auto& [name, own] : metadata.values) {
     const std::optional<TensorRole> role =
-        role_of(property(own, "pkg.torch.export.graph_signature.InputSpec.kind"),
-                property(own, "pkg.torch.export.graph_signature.InputSpec.persistent"));
+        role_of_kind(property(own, "pkg.torch.export.graph_signature.InputSpec.kind"),
+                     property(own, "pkg.torch.export.graph_signature.InputSpec.persistent"));
     if (!role || listed.contains(name)) continue;
     tensors.push_back(
         {name, std::string(property(own, "pkg.torch.onnx.original_node_name")), *role});

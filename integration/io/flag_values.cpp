@@ -12,6 +12,7 @@
 
 #include "runtime/error.h"
 #include "runtime/text.h"
+#include "tandem/commands.h"
 
 namespace tandem {
 namespace {
@@ -19,8 +20,6 @@ namespace {
 bool is_one_of(std::string_view text, std::initializer_list<std::string_view> words) {
   return std::ranges::find(words, lowered(text)) != words.end();
 }
-
-bool is_yes(std::string_view text) { return is_one_of(text, {"yes", "true", "t", "y", "1"}); }
 
 // Removes the number from the front of `text`.
 template <class Number>
@@ -65,12 +64,15 @@ std::vector<std::string_view> split_list(std::string_view text, char separator) 
 }
 
 bool parse_boolean(std::string_view text) {
-  if (!is_boolean(text)) fail("expected yes or no, not {:?}", text);
-  return is_yes(text);
+  const std::optional<bool> answer = yes_or_no(text);
+  if (!answer) fail("expected yes or no, not {:?}", text);
+  return *answer;
 }
 
-bool is_boolean(std::string_view text) {
-  return is_yes(text) || is_one_of(text, {"no", "false", "f", "n", "0"});
+std::optional<bool> yes_or_no(std::string_view text) {
+  if (is_one_of(text, {"yes", "true", "t", "y", "1"})) return true;
+  if (is_one_of(text, {"no", "false", "f", "n", "0"})) return false;
+  return std::nullopt;
 }
 
 size_t parse_choice(std::string_view text, const std::vector<std::string_view>& names) {

@@ -12,7 +12,6 @@ namespace tandem {
 
 // yes/no, true/false, t/f, y/n or 1/0, in any case.
 bool parse_boolean(std::string_view text);
-bool is_boolean(std::string_view text);
 int64_t parse_integer(std::string_view text, int64_t least, int64_t most);
 double parse_number(std::string_view text, double least, double most);
 // Bytes, from "4096", "512MiB", "8G" or "1.5 GB". KB, MB, GB and TB are powers of 1000; the other

@@ -9,9 +9,11 @@
 #include <cstring>
 #include <thread>
 
+#include "integration/process/own_command.h"
 #include "runtime/affinity.h"
 #include "runtime/descriptor.h"
 #include "runtime/error.h"
+#include "runtime/session.h"
 #include "runtime/stopwatch.h"
 
 namespace tandem {
@@ -49,9 +51,12 @@ std::string ChildEnd::describe() const {
 
 ChildProcess::ChildProcess(std::vector<std::string> command, const ChildOptions& options)
     : leads_group_(options.leads_group) {
-  const std::string program = command.at(0);
-  if (program == kThisProgram) command[0] = "tandem";
-  std::vector<std::string> variables = environment_with(options.variables);
+  const std::string program = command.at(0) == kOwnCommand ? own_command().string() : command[0];
+  if (command[0] == kOwnCommand) command[0] = "tandem";
+  std::vector<std::string> variables = options.variables;
+  if (const auto& folder = current_session().common->cache_dir; folder && !folder->empty())
+    variables.push_back("TANDEM_CACHE_DIR=" + folder->string());
+  variables = environment_with(variables);
   const std::vector<char*> argv = pointers_to(command);
   const std::vector<char*> envp = pointers_to(variables);
   const FileDescriptor output = create(options.output);

@@ -9,8 +9,8 @@
 
 namespace tandem {
 
-// The link reaches this very program even if a new build has replaced its file.
-inline constexpr const char* kThisProgram = "/proc/self/exe";
+// As a child's program, this stands for `own_command()`.
+inline constexpr const char* kOwnCommand = "(tandem)";
 inline constexpr int kNotStarted = 127;
 
 struct ChildOptions {

@@ -1,9 +1,9 @@
 #include "integration/training/checkpoint_paths.h"
 
-#include "integration/io/notice.h"
 #include "integration/training/checkpoint.h"
 #include "runtime/error.h"
 #include "runtime/files.h"
+#include "runtime/session.h"
 
 namespace tandem {
 namespace {

@@ -50,11 +50,8 @@ void Keeper::write_checkpoint_to(const std::filesystem::path& path) {
 
 void Keeper::write_weights() {
   if (options_.save.empty()) return;
-  SafetensorsWriter file;
-  add_weights(file, learner_.state(), learner_.batches_tracked());
-  Metadata metadata = metadata_of(workload_.class_names);
-  metadata["format"] = "pt";
-  file.write(options_.save, metadata);
+  tandem::write_weights(options_.save, learner_.state(), learner_.batches_tracked(),
+                        workload_.class_names);
 }
 
 }  // namespace tandem

@@ -51,15 +51,6 @@ Learner::Learner(const TrainOptions& options, const Workload& workload, float br
   }
 }
 
-void Learner::on_tuning_progress(const ProgressCallback& callback) {
-  for (StepRunner* runner : {&training_, &inference_}) {
-    runner->policy().on_progress = [callback](int done, int total) {
-      callback("tuning", total > 0 ? static_cast<double>(done) / total : 1,
-               fmt::format("convolution {}/{}", done, total));
-    };
-  }
-}
-
 void Learner::prepare(Task task, int64_t rows) {
   if (prepared_.contains({task, rows})) return;
   runner(task).expect_bytes(bytes_beside(rows));
@@ -68,16 +59,8 @@ void Learner::prepare(Task task, int64_t rows) {
 }
 
 StepStats Learner::plan(Task task, int64_t rows, bool tunes) {
-  StepRunner planner(step_of(task), compile_options(options_));
-  planner.split_over(options_.split);
-  planner.policy().pins = options_.pins;
-  planner.policy().requires_pins = std::exchange(runner(task).policy().requires_pins, false);
-  planner.policy().is_dry_run = true;
-  planner.policy().tunes_when_dry = tunes;
-  planner.policy().on_progress = runner(task).policy().on_progress;
-  planner.expect_bytes(bytes_beside(rows));
-  planner.prepare(input_types(task, rows), options_.device);
-  return planner.stats();
+  runner(task).expect_bytes(bytes_beside(rows));
+  return runner(task).plan(input_types(task, rows), options_.device, tunes);
 }
 
 Function Learner::step_of(Task task) {

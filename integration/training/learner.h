@@ -20,10 +20,6 @@ class Learner {
   Learner(const Learner&) = delete;
   Learner& operator=(const Learner&) = delete;
 
-  // Takes an activity, the share of it that is done, and a detail.
-  using ProgressCallback = std::function<void(std::string_view, double, std::string_view)>;
-  void on_tuning_progress(const ProgressCallback& callback);
-
   // Call it before the training step is compiled. Null is for a process alone.
   void average_gradients_with(std::shared_ptr<Communicator> communicator) {
     communicator_ = std::move(communicator);

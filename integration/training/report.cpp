@@ -4,11 +4,12 @@
 
 #include <array>
 
-#include "integration/api/version.h"
-#include "integration/training/memory_flags.h"
+#include "integration/training/flags.h"
 #include "runtime/backend.h"
+#include "runtime/device_names.h"
 #include "runtime/error.h"
 #include "runtime/host.h"
+#include "tandem/session.h"
 
 namespace tandem {
 namespace {
@@ -19,17 +20,20 @@ using Json = nlohmann::ordered_json;
 constexpr int kVersion = 1;
 constexpr std::array kStatuses{"ok", "interrupted", "diverged"};
 
-template <class T>
-Json or_null(const std::optional<T>& value) {
-  return value ? Json(*value) : Json();
+Json as_json(const FlagValue& value) {
+  return std::visit(
+      []<class T>(const T& held) -> Json {
+        if constexpr (std::is_same_v<T, std::monostate>) {
+          return {};
+        } else if constexpr (std::is_same_v<T, float>) {
+          // 0.01F would otherwise be written as 0.009999999776482582.
+          return Json::parse(fmt::to_string(held)).template get<double>();
+        } else {
+          return held;
+        }
+      },
+      value);
 }
-
-Json or_null(const std::filesystem::path& path) {
-  return path.empty() ? Json() : Json(path.string());
-}
-
-// 0.01F would otherwise be written as 0.009999999776482582.
-double shortest(float value) { return Json::parse(fmt::to_string(value)); }
 
 Json metrics_of(const TrainOptions& options, const Progress& progress) {
   Json metrics = Json::object();
@@ -51,47 +55,20 @@ Json metrics_of(const TrainOptions& options, const Progress& progress) {
   return metrics;
 }
 
-Json config_of(const TrainOptions& options, const RunResult& result) {
-  const MemoryOptions& memory = options.compile.memory;
+Json config_of(TrainOptions options, const RunResult& result) {
+  options.classes = result.classes;
+  options.shuffle = result.shuffles;
+  options.warm_up_steps = result.warm_up_steps;
+  Json config;
+  for (const Flag& flag : flags_that_bear(options)) {
+    std::string key = flag.info.name().substr(2);
+    std::ranges::replace(key, '-', '_');
+    config[key] = as_json(flag.value);
+  }
   const std::optional<ImageSize> size = image_size_of(result.inputs);
-  return {{"mode", mode_name(options.compile)},
-          {"eager", options.compile.eager},
-          {"opt_level", options.compile.opt_level},
-          {"conv_fastrun", options.compile.fast_run},
-          {"deterministic", options.compile.deterministic},
-          {"workspace_limit", or_null(options.compile.workspace_limit)},
-          {"algorithm", describe_pins(options)},
-          {"memory", method_names(memory)},
-          {"memory_budget", or_null(memory.budget)},
-          {"cabits", memory.mean_bits},
-          {"ibits", memory.most_bits},
-          {"calg", kAllocationNames.at(static_cast<size_t>(memory.allocation))},
-          {"device", options.device.name()},
-          {"threads", cpu_threads()},
-          {"dtype", precision_name(options.dtype)},
-          {"tf32", uses_tf32(options)},
-          {"batch_size", options.batch_size},
-          {"image_size", size ? Json{size->height, size->width} : Json()},
-          {"sample", describe_sample(result.inputs)},
-          {"num_classes", result.classes},
-          {"only_inference", options.only_inference},
-          {"run_step", options.run_step},
-          {"track_bn_stats", options.track_bn_stats},
-          {"warm_up_iter", result.warm_up_steps},
-          {"run_iter", or_null(options.timed_steps)},
-          {"epochs", or_null(options.epochs)},
-          {"benchmark_iters", or_null(options.max_epoch_steps)},
-          {"lr", shortest(options.sgd.learning_rate)},
-          {"momentum", shortest(options.sgd.momentum)},
-          {"weight_decay", shortest(options.sgd.weight_decay)},
-          {"lr_schedule", format_as(options.schedule)},
-          {"label_smoothing", shortest(options.label_smoothing)},
-          {"seed", options.seed},
-          {"data", or_null(options.data)},
-          {"shuffle", result.shuffles},
-          {"augment", options.augment},
-          {"weights", or_null(options.weights)},
-          {"resume", or_null(options.resume)}};
+  config["image_size"] = size ? Json{size->height, size->width} : Json();
+  config["sample"] = describe_sample(result.inputs);
+  return config;
 }
 
 Json encode(const std::optional<LossScaling>& scaling) {
@@ -169,7 +146,7 @@ ReportSummary summary_of(const Json& report) {
           .conditions = conditions_of(report),
           .has_images = !config.at("image_size").is_null(),
           .threads = config.at("threads"),
-          .is_on_gpu = config.at("device").get<std::string>().starts_with("cuda"),
+          .is_on_gpu = !names_host(config.at("device")),
           .is_oversubscribed = report.value("oversubscribed", false),
           .step_seconds = std::move(full_steps),
           .training_ips = by_epoch("train.total_ips"),
@@ -181,7 +158,7 @@ ReportSummary summary_of(const Json& report) {
                           times->images, ranks > 1 ? fmt::format(" over {} ranks", ranks) : "",
                           sample_of(config), config.at("dtype").get<std::string>(),
                           config.value("tf32", false) ? " with TF32" : "",
-                          config.at("device").get<std::string>().starts_with("cuda")
+                          !names_host(config.at("device"))
                               ? report.at("machine").at("hardware").get<std::string>()
                               : fmt::format("{} threads", config.at("threads").get<int>())),
           .steps = *times,

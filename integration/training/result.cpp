@@ -3,15 +3,15 @@
 #include <algorithm>
 #include <set>
 
-#include "jit/kernels.h"
 #include "profiler/profile.h"
+#include "runtime/session.h"
 
 namespace tandem {
 namespace {
 
 std::string_view cache_state(const std::vector<const StepRunner*>& runners,
                              const CompileOptions& options) {
-  bool made = jit::compiled_kernel_count() > 0;
+  bool made = current_session().compiled_kernels > 0;
   bool found = !made && !options.eager && options.opt_level == 3;
   // Validation finds in the cache what training has just put there.
   std::set<std::string_view> seen;

@@ -94,7 +94,7 @@ struct RunResult {
   // Of the step on a full batch.
   StepStats stats;
   Compilation compilation;
-  // From the start of the process until the first step could run.
+  // From the start of the command, or of the call of `run_command`, until the first step could run.
   double startup_seconds = 0;
   double total_seconds = 0;
   int64_t peak_tensor_bytes = 0;

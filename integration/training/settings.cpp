@@ -2,19 +2,17 @@
 
 #include <fmt/ranges.h>
 
-#include "integration/api/version.h"
 #include "integration/importers/onnx_file.h"
-#include "integration/io/notice.h"
 #include "integration/training/checkpoint_v1.h"
-#include "integration/training/memory_flags.h"
+#include "integration/training/flags.h"
 #include "runtime/backend.h"
 #include "runtime/error.h"
 #include "runtime/files.h"
+#include "runtime/session.h"
+#include "tandem/session.h"
 
 namespace tandem {
 namespace {
-
-std::string yes_no(bool value) { return value ? "yes" : "no"; }
 
 constexpr const char* kFileTimes = "the fingerprint of the times of the data's files";
 
@@ -29,26 +27,37 @@ std::string describe_model(const TrainOptions& options) {
   return "a file with the fingerprint " + fingerprint.text();
 }
 
-// For inference, only the model matters.
-Settings recipe_of(const TrainOptions& options, const Workload& workload) {
-  Settings recipe{{"--num-classes", fmt::to_string(workload.classes)}};
-  if (options.only_inference) return recipe;
-  recipe.insert({{"--batch-size", fmt::to_string(options.batch_size)},
-                 {"--num-gpu", fmt::to_string(options.ranks)},
-                 {image_size_of(workload.inputs) ? "--image-size" : "a sample",
-                  describe_sample(workload.inputs)},
-                 {"--dtype", std::string(precision_name(options.dtype))},
-                 {"--run-step", yes_no(options.run_step)},
-                 {"--track-bn-stats", yes_no(options.track_bn_stats)},
-                 {"--lr", fmt::to_string(options.sgd.learning_rate)},
-                 {"--momentum", fmt::to_string(options.sgd.momentum)},
-                 {"--weight-decay", fmt::to_string(options.sgd.weight_decay)},
-                 {"--lr-schedule", fmt::to_string(options.schedule)},
-                 {"--label-smoothing", fmt::to_string(options.label_smoothing)},
-                 {"--seed", fmt::to_string(options.seed)},
-                 {"--shuffle", yes_no(workload.shuffles)},
-                 {"--augment", yes_no(options.augment)},
-                 {"the unit of the run", options.counts_epochs() ? "--epochs" : "--run-iter"}});
+// As checkpoints store it.
+std::string as_setting(const FlagValue& value) {
+  return std::visit(
+      []<class T>(const T& held) -> std::string {
+        if constexpr (std::is_same_v<T, std::monostate>) {
+          return "unset";
+        } else if constexpr (std::is_same_v<T, bool>) {
+          return held ? "yes" : "no";
+        } else {
+          return fmt::format("{}", held);
+        }
+      },
+      value);
+}
+
+Settings settings_of(const TrainOptions& options, std::initializer_list<Bearing> kinds) {
+  Settings settings;
+  for (const Flag& flag : flags_that_bear(options)) {
+    if (std::ranges::count(kinds, flag.bearing) > 0)
+      settings[flag.info.name()] = as_setting(flag.value);
+  }
+  return settings;
+}
+
+Settings recipe_of(TrainOptions options, const Workload& workload) {
+  options.classes = workload.classes;
+  options.shuffle = workload.shuffles;
+  Settings recipe = settings_of(options, {Bearing::kRecipe});
+  recipe[image_size_of(workload.inputs) ? "--image-size" : "a sample"] =
+      describe_sample(workload.inputs);
+  recipe["the unit of the run"] = options.counts_epochs() ? "--epochs" : "--run-iter";
   return recipe;
 }
 
@@ -87,49 +96,20 @@ Settings lengths_of(const TrainOptions& options, const RunPlan& plan, int64_t st
 }
 
 Settings execution_of(const TrainOptions& options) {
-  const CompileOptions& compile = options.compile;
-  return {
-      {"--eager", yes_no(compile.eager)},
-      {"--opt-level", fmt::to_string(compile.opt_level)},
-      {"--conv-fastrun", yes_no(compile.fast_run)},
-      {"--deterministic", yes_no(compile.deterministic)},
-      {"--workspace-limit",
-       compile.workspace_limit ? fmt::to_string(*compile.workspace_limit) : "unset"},
-      {"--tf32", yes_no(uses_tf32(options))},
-      {"--split", options.split ? format_as(*options.split) : "unset"},
-      {"--algorithm", fmt::format("{}", describe_pins(options))},
-      {"--memory", method_names(compile.memory)},
-      {"--memory-budget", compile.memory.budget ? fmt::to_string(*compile.memory.budget) : "unset"},
-      {"--cabits", fmt::to_string(compile.memory.mean_bits)},
-      {"--ibits", fmt::to_string(compile.memory.most_bits)},
-      {"--calg", std::string(kAllocationNames.at(static_cast<size_t>(compile.memory.allocation)))},
-      {"--threads", fmt::to_string(cpu_threads())},
-      {"--device", options.device.name()},
-      {"the hardware", options.device.backend().hardware()}};
+  Settings execution = settings_of(options, {Bearing::kRounding, Bearing::kOwnRounding});
+  execution["the hardware"] = options.device.backend().hardware();
+  return execution;
 }
 
-Settings shared_settings_of(const TrainOptions& options, const Workload& workload,
-                            const RunPlan& plan, const Progress& progress,
-                            const Settings& identity) {
-  TrainOptions as_if_training = options;
-  as_if_training.only_inference = false;
-  Settings settings = recipe_of(as_if_training, workload);
-  settings.merge(execution_of(options));
+Settings shared_settings_of(TrainOptions options, const Workload& workload, const RunPlan& plan,
+                            const Progress& progress, const Settings& identity) {
+  options.warm_up_steps = plan.warm_up_steps;
+  Settings settings = recipe_of(options, workload);
+  settings.merge(settings_of(options, {Bearing::kRanks, Bearing::kRounding}));
   settings.insert(identity.begin(), identity.end());
-  for (const char* own : {"--threads", "--device", "the hardware", "--memory-budget", kFileTimes})
-    settings.erase(own);
-  const auto or_unset = [](const std::optional<int64_t>& count) {
-    return count ? fmt::to_string(*count) : "unset";
-  };
+  settings.erase(kFileTimes);
   const bool has_validation = workload.dataset && workload.dataset->validation;
-  settings.insert({{"--mode", std::string(mode_name(options.compile))},
-                   {"--only-inference", yes_no(options.only_inference)},
-                   {"--no-val", yes_no(!options.validate)},
-                   {"--warm-up-iter", fmt::to_string(plan.warm_up_steps)},
-                   {"--run-iter", or_unset(options.timed_steps)},
-                   {"--epochs", or_unset(options.epochs)},
-                   {"--benchmark-iters", or_unset(options.max_epoch_steps)},
-                   {"the number of validation images",
+  settings.insert({{"the number of validation images",
                     fmt::to_string(has_validation ? workload.dataset->validation->size() : 0)},
                    {"the step to resume from", fmt::to_string(progress.step)},
                    {"the kind of device", std::string(target_of(options.device).noun)},
@@ -152,10 +132,10 @@ RunRecord open_record(const TrainOptions& options, const Workload& workload,
   RunRecord record;
   Settings recipe = recipe_of(options, workload);
   recipe.insert(identity.begin(), identity.end());
-  if (options.only_inference) {
-    recipe.erase("--data");
-    recipe.erase(kFileTimes);
-  }
+  // For inference, only the model matters.
+  std::erase_if(recipe, [&](const auto& entry) {
+    return options.only_inference && entry.first != "--model" && entry.first != "--num-classes";
+  });
   Settings execution = execution_of(options);
   if (workload.resumed) {
     record = *workload.resumed;

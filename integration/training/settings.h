@@ -17,9 +17,8 @@ Settings lengths_of(const TrainOptions& options, const RunPlan& plan, int64_t st
 Settings execution_of(const TrainOptions& options);
 
 // All on which the ranks of a job must agree. Their hardware and threads may differ.
-Settings shared_settings_of(const TrainOptions& options, const Workload& workload,
-                            const RunPlan& plan, const Progress& progress,
-                            const Settings& identity);
+Settings shared_settings_of(TrainOptions options, const Workload& workload, const RunPlan& plan,
+                            const Progress& progress, const Settings& identity);
 
 // Throws InputError, naming each difference.
 void require_same_recipe(const std::filesystem::path& checkpoint, const Settings& before,

@@ -5,9 +5,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "integration/io/notice.h"
 #include "integration/training/keeper.h"
-#include "integration/training/process_age.h"
 #include "integration/training/saved_logits.h"
 #include "integration/training/settings.h"
 #include "integration/training/step_tally.h"
@@ -16,6 +14,7 @@
 #include "runtime/backend.h"
 #include "runtime/error.h"
 #include "runtime/host.h"
+#include "runtime/session.h"
 #include "runtime/stopwatch.h"
 #include "runtime/types.h"
 
@@ -28,10 +27,10 @@ constexpr int64_t kLeastMeasuredSteps = 3;
 
 class Run {
  public:
-  Run(const TrainOptions& options, Team& team, TrainListener& listener)
+  Run(const TrainOptions& options, Team& team, const EpochCallback& finished_epoch)
       : options_(options),
         team_(team),
-        listener_(listener),
+        finished_epoch_(finished_epoch),
         task_(options.only_inference ? Task::kInference : Task::kTraining),
         workload_(options),
         identity_(identity_of(options, workload_)),
@@ -62,7 +61,7 @@ class Run {
   RunResult finish() && {
     throw_if_interrupted();
     team_.wait_for_all();
-    result_.startup_seconds = process_age();
+    result_.startup_seconds = current_session().age();
     try {
       run_and_keep();
     } catch (const Diverged& diverged) {
@@ -155,11 +154,6 @@ class Run {
 
   // Rank 0 tunes for all, while the others sleep and so leave it the cores.
   void compile() {
-    learner_.on_tuning_progress(
-        [this](std::string_view activity, double done, std::string_view detail) {
-          team_.note_progress();
-          listener_.advanced(activity, done, detail);
-        });
     if (team_.rank() == 0) prepare_steps();
     keeper_.note_algorithms();
     team_.share(record_.algorithms);
@@ -228,7 +222,7 @@ class Run {
              totals.validation});
       }
       finish_epoch(totals);
-      listener_.finished_epoch(epoch + 1, progress().epochs.back(), workload_.inputs);
+      finished_epoch_(epoch + 1, progress().epochs.back(), workload_.inputs);
     }
   }
 
@@ -268,9 +262,9 @@ class Run {
       if (trains && !std::isfinite(loss)) throw Diverged();
       const std::string of_all =
           pass.end_step ? fmt::format("/{}", *pass.end_step - pass.first_step) : "";
-      listener_.advanced(pass.activity, share_done(pass, step),
-                         fmt::format("step {}{}, loss {:.4f}", step - pass.first_step, of_all,
-                                     pass.totals.loss()));
+      show_progress(pass.activity, share_done(pass, step),
+                    fmt::format("step {}{}, loss {:.4f}", step - pass.first_step, of_all,
+                                pass.totals.loss()));
     }
     keeper_.note_quantizers();
     // Each rank has kept running statistics of its own images.
@@ -396,12 +390,12 @@ class Run {
       result_.loss_scaling = {state.at(0).tensor.item(), std::llround(state.at(2).tensor.item())};
     }
     result_.peak_resident_bytes = peak_resident_bytes();
-    result_.total_seconds = process_age();
+    result_.total_seconds = current_session().age();
   }
 
   const TrainOptions& options_;
   Team& team_;
-  TrainListener& listener_;
+  const EpochCallback& finished_epoch_;
   // The one that the run is for, and whose steps it reports.
   Task task_;
   Workload workload_;
@@ -429,9 +423,9 @@ class Run {
 
 }  // namespace
 
-RunResult train(const TrainOptions& options, Team& team, TrainListener& listener) {
+RunResult train(const TrainOptions& options, Team& team, const EpochCallback& finished_epoch) {
   check_options(options);
-  return Run(options, team, listener).finish();
+  return Run(options, team, finished_epoch).finish();
 }
 
 }  // namespace tandem

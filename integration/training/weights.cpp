@@ -181,6 +181,15 @@ int64_t stored_batches_tracked(const SafetensorsReader& file) {
   return std::min(count, std::numeric_limits<int64_t>::max() / 2);
 }
 
+void write_weights(const std::filesystem::path& path, const ModelState& state,
+                   int64_t batches_tracked, const ClassNames& class_names) {
+  SafetensorsWriter file;
+  add_weights(file, state, batches_tracked);
+  Metadata metadata = metadata_of(class_names);
+  metadata["format"] = "pt";
+  file.write(path, metadata);
+}
+
 void add_weights(SafetensorsWriter& file, const ModelState& state, int64_t batches_tracked) {
   for (const NamedTensors* group : {&state.learned, &state.fixed, &state.statistics, &state.tied}) {
     for (const auto& [name, tensor] : *group) add_tensor(file, name, tensor);

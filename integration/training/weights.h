@@ -6,6 +6,7 @@
 
 #include "integration/io/safetensors.h"
 #include "integration/nn/model_state.h"
+#include "integration/training/class_names.h"
 
 namespace tandem {
 
@@ -43,6 +44,8 @@ bool is_finite(const Tensor& tensor);
 // so it is kept outside the model, once for all of them.
 int64_t stored_batches_tracked(const SafetensorsReader& file);
 
+void write_weights(const std::filesystem::path& path, const ModelState& state,
+                   int64_t batches_tracked, const ClassNames& class_names);
 void add_weights(SafetensorsWriter& file, const ModelState& state, int64_t batches_tracked);
 void add_tensor(SafetensorsWriter& file, std::string name, const Tensor& tensor);
 

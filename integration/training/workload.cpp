@@ -4,12 +4,12 @@
 
 #include "integration/importers/input_values.h"
 #include "integration/importers/learning.h"
-#include "integration/io/notice.h"
 #include "integration/training/checkpoint_v1.h"
 #include "integration/training/classes.h"
 #include "integration/training/stored_weights.h"
 #include "ops/core/tensor_impl.h"
 #include "runtime/error.h"
+#include "runtime/session.h"
 
 namespace tandem {
 namespace {

@@ -1,6 +1,5 @@
 #include "jit/gpu/kernels.h"
 
-#include <atomic>
 #include <set>
 
 #include "jit/core/once_map.h"
@@ -16,14 +15,12 @@
 #include "ops/defs/pool.h"
 #include "ops/defs/quantize.h"
 #include "ops/defs/shape.h"
-#include "ops/kernels/generated.h"
 #include "runtime/cuda/gpu.h"
 #include "runtime/disk_cache.h"
+#include "runtime/session.h"
 
 namespace tandem::jit::gpu {
 namespace {
-
-std::atomic<int64_t> compiled_count = 0;
 
 OnceMap<std::string>& sources() {
   static OnceMap<std::string> by_entry;
@@ -37,7 +34,7 @@ std::string ptx_of(const Launch& launch, Device device) {
   DiskCache& cache = DiskCache::named("jit");
   if (std::optional<std::string> ptx = cache.find(key)) return *std::move(ptx);
   std::string ptx = compile_to_ptx(launch.source, launch.entry, architecture);
-  ++compiled_count;
+  ++current_session().compiled_kernels;
   cache.insert(key, ptx);
   return ptx;
 }
@@ -140,14 +137,12 @@ std::string loaded_source(const std::string& entry) {
       entry, [&]() -> std::string { fail<Error>("no generated kernel is named {}", entry); });
 }
 
-int64_t compiled_kernel_count() { return compiled_count; }
-
-}  // namespace tandem::jit::gpu
-
-void tandem::add_generated_gpu_kernels(KernelTable& table) {
+void add_kernels(KernelTable& table) {
   table.add({.name = "jit",
              .device = DeviceKind::kCuda,
-             .serves = jit::gpu::is_generated,
-             .list = jit::gpu::list,
+             .serves = is_generated,
+             .list = list,
              .is_last_resort = true});
 }
+
+}  // namespace tandem::jit::gpu

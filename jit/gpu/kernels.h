@@ -2,6 +2,7 @@
 #pragma once
 
 #include "jit/gpu/launch.h"
+#include "ops/kernels/table.h"
 
 namespace tandem::jit::gpu {
 
@@ -14,6 +15,6 @@ int64_t workspace_bytes(const Problem& problem, const Target& target);
 // The MLIR of an entry that this process has made PTX for, or found PTX for in the cache.
 std::string loaded_source(const std::string& entry);
 
-int64_t compiled_kernel_count();
+void add_kernels(KernelTable& table);
 
 }  // namespace tandem::jit::gpu

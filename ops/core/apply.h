@@ -1,6 +1,8 @@
 // The one way in which ops are called, and the thread's state that steers it.
 #pragma once
 
+#include <functional>
+
 #include "ops/core/op.h"
 #include "runtime/observer.h"
 
@@ -29,6 +31,8 @@ struct OpContext {
   Recorder* recorder = nullptr;
   // Null for the thread's default one.
   EagerExecutor* executor = nullptr;
+  // In the trace of a compiled function: what the host is to do after each of its calls.
+  std::vector<std::function<void()>>* after_call = nullptr;
 };
 
 OpContext& op_context();

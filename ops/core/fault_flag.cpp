@@ -66,11 +66,12 @@ void FaultFlag::require_within(const Tensor& integers, int64_t lowest, int64_t h
   value_.assign(next[1]);
 }
 
-void FaultFlag::throw_if_raised() const {
+void FaultFlag::throw_if_raised() {
   const int64_t failed = checks_.empty() ? 0 : read(failed_);
   for (const auto& [message, check] : checks_) {
     if (check != failed) continue;
     const auto& [before, after] = message;
+    failed_.assign(zero_on(failed_.device()));
     fail("{}{}{}", before, after.empty() ? "" : fmt::to_string(read(value_)), after);
   }
 }

@@ -19,8 +19,8 @@ class FaultFlag {
   // The range must include 0.
   void require_within(const Tensor& integers, int64_t lowest, int64_t highest,
                       const Message& message);
-  // Waits for the device, and throws InputError if any check so far has failed.
-  void throw_if_raised() const;
+  // Waits for the device, and throws InputError if any check has failed since the last call.
+  void throw_if_raised();
 
  private:
   // The number of each check, from 1.

@@ -48,7 +48,8 @@ struct OpTraits {
   bool autocasts = false;
   // Fast-run times its candidates.
   bool is_tuned = false;
-  // Other processes take part, so it runs exactly once and keeps its order among its kind.
+  // Other processes or the caller take part, so it runs exactly once and keeps its order among its
+  // kind.
   bool is_collective = false;
   // A map that is better stored than computed twice.
   bool is_expensive = false;

@@ -57,10 +57,14 @@ Tensors keep(TensorSpan tensors, uint32_t which) {
   return kept;
 }
 
-// The nodes between the loss and the sources, youngest first.
-std::vector<TapeNode*> nodes_between(TapeNode* loss, std::unordered_set<TapeNode*>& wanted) {
-  std::vector<TapeNode*> nodes{loss};
-  std::unordered_set<TapeNode*> seen{loss, nullptr};
+// The nodes between the outputs and the sources, youngest first.
+std::vector<TapeNode*> nodes_between(TensorSpan outputs, std::unordered_set<TapeNode*>& wanted) {
+  std::vector<TapeNode*> nodes;
+  std::unordered_set<TapeNode*> seen{nullptr};
+  for (const Tensor& output : outputs) {
+    TapeNode* node = output.impl()->tape.node.get();
+    if (seen.insert(node).second) nodes.push_back(node);
+  }
   for (size_t i = 0; i < nodes.size(); ++i) {
     for (const TapeEdge& edge : nodes[i]->inputs) {
       if (seen.insert(edge.node.get()).second) nodes.push_back(edge.node.get());
@@ -139,6 +143,12 @@ Tensors grad(const Tensor& loss, TensorSpan sources) {
         "grad: the loss has no tape. It must be computed from tensors that require gradients, "
         "outside NoGrad, and in the same compiled function.");
   }
+  const ScopedValue backward(op_context().origin, {op_context().origin.layer, Phase::kBackward});
+  return pull_back({&loss, 1}, Tensors{full(loss.type(), 1, loss.device())}, sources);
+}
+
+Tensors pull_back(TensorSpan outputs, Tensors output_gradients, TensorSpan sources,
+                  bool keeps_tape) {
   std::unordered_set<TapeNode*> source_nodes;
   for (const Tensor& source : sources) {
     if (!source.requires_grad()) fail("grad: call require_grad on {} first", source.type());
@@ -158,17 +168,18 @@ Tensors grad(const Tensor& loss, TensorSpan sources) {
     Tensor& total = totals[edge.output];
     total = total.defined() ? total + term : term;
   };
-  accumulate(loss.impl()->tape, full(loss.type(), 1, loss.device()));
+  for (size_t i = 0; i < outputs.size(); ++i)
+    accumulate(outputs[i].impl()->tape, std::exchange(output_gradients[i], {}));
 
   std::unordered_set<TapeNode*> wanted = source_nodes;
   const auto walk = [&](TapeNode* node) {
-    if (std::exchange(node->is_walked, true)) {
+    if (std::exchange(node->is_walked, !keeps_tape)) {
       fail(
           "grad: the tape through {} was freed by an earlier call. Ask for all the gradients at "
           "once, or compute the loss again.",
           node->op->name());
     }
-    Saved saved = std::move(node->saved);
+    Saved saved = keeps_tape ? node->saved : std::move(node->saved);
     if (!gradients.contains(node)) return;
     if (!node->op->has_vjp()) fail("grad: {} has no gradient", node->op->name());
     for (const TapeEdge& edge : node->inputs)
@@ -181,7 +192,7 @@ Tensors grad(const Tensor& loss, TensorSpan sources) {
       if (results[i].defined() && saved.needs.at(i)) accumulate(node->inputs[i], results[i]);
     }
   };
-  const std::vector<TapeNode*> nodes = nodes_between(loss.impl()->tape.node.get(), wanted);
+  const std::vector<TapeNode*> nodes = nodes_between(outputs, wanted);
   if (gradient_communicator()) {
     GradientBuckets buckets(gradient_communicator());
     auto completed = leaves_completed_by(nodes, source_nodes);

@@ -12,4 +12,8 @@ bool is_leaf(const TapeEdge& edge);
 // Does nothing unless an input requires a gradient.
 void add_to_tape(const Op& op, TensorSpan inputs, TensorSpan outputs);
 
+// As `grad`, from the given gradients of outputs that all have a tape.
+Tensors pull_back(TensorSpan outputs, Tensors output_gradients, TensorSpan sources,
+                  bool keeps_tape = false);
+
 }  // namespace tandem

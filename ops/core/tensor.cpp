@@ -1,18 +1,24 @@
 #include "ops/core/apply.h"
+#include "ops/core/storage.h"
 #include "ops/core/tape.h"
-#include "ops/core/tensor_impl.h"
 #include "ops/defs/convert.h"
 
 namespace tandem {
 
 const std::shared_ptr<Buffer>& buffer_of(const Tensor& tensor) {
   if (!tensor.impl()->buffer) {
+    if (tensor.impl()->trace == 0)
+      fail("the tensor {} was donated to a compiled function, and has no values", tensor.type());
     fail(
         "the traced tensor {} is used outside the call that made it. Return it from the compiled "
         "function, or assign it to a tensor made beforehand.",
         tensor.type());
   }
   return tensor.impl()->buffer;
+}
+
+int64_t counted_bytes(const Tensor& tensor) {
+  return buffer_of(tensor)->is_counted() ? round_up(tensor.type().bytes(), kAlignment) : 0;
 }
 
 void label_tensor(const Tensor& tensor, const TensorLabel& label) {
@@ -56,7 +62,7 @@ void Tensor::to_memory(void* data) const {
         "compiled function, and read it after the call.",
         type());
   }
-  device().backend().stream().download(data, buffer_of(*this)->data(), type().bytes());
+  device().backend().stream().download(data, dense_values(*this)->data(), type().bytes());
 }
 
 std::vector<float> Tensor::values() const {
@@ -87,6 +93,7 @@ Tensor Tensor::detach() const {
   Recorder* recorder = op_context().recorder;
   TensorImpl copy = *(recorder != nullptr ? recorder->resolve(*this) : *this).impl();
   copy.tape = {};
+  if (std::exchange(copy.loan, nullptr)) copy.buffer = dense_values(*this);
   return make_tensor(std::move(copy));
 }
 
@@ -97,9 +104,15 @@ void Tensor::assign(const Tensor& value) {
   }
   const Tensor converted = convert(value.detach(), type());
   if (!is_leaf(impl_->tape)) impl_->tape = {};
-  if (Recorder* recorder = op_context().recorder; recorder == nullptr) {
+  if (Recorder* recorder = op_context().recorder; recorder == nullptr && impl_->loan) {
+    const std::shared_ptr<Buffer> target = values_to_write(*this);
+    // The value may be another window on the same memory.
+    device().backend().stream().copy(target->data(), owned_values(converted)->data(),
+                                     type().bytes());
+    finish_write(*this, *target);
+  } else if (recorder == nullptr) {
     const TensorLabel label = impl_->buffer ? impl_->buffer->label() : TensorLabel();
-    impl_->buffer = buffer_of(converted);
+    impl_->buffer = owned_values(converted);
     if (label.role == Role::kWeights || label.role == Role::kOptimizerState)
       label_tensor(*this, label);
   } else if (impl_->buffer) {

@@ -2,11 +2,12 @@
 
 #include <memory>
 
-#include "runtime/backend.h"
+#include "runtime/buffer.h"
 #include "tandem/tensor.h"
 
 namespace tandem {
 
+struct Loan;
 struct TapeNode;
 
 // Where a tensor's gradient goes: to one output of a taped call.
@@ -18,12 +19,15 @@ struct TapeEdge {
 struct TensorImpl {
   TensorType type;
   Device device;
-  // Null if the tensor is traced. Shared buffers are never written: whoever would, copies first.
+  // Null if the tensor is traced or was donated. Shared buffers are never written: whoever would,
+  // copies first.
   std::shared_ptr<Buffer> buffer;
   // For a traced tensor: which trace it belongs to, and which of its values it is.
   uint64_t trace = 0;
   int value = -1;
   TapeEdge tape;
+  // Set if `borrow` made it. Its values are then those that `dense_values` gives.
+  std::shared_ptr<const Loan> loan;
 };
 
 inline Tensor make_tensor(TensorImpl impl) {
@@ -39,7 +43,10 @@ inline Tensor allocate_tensor(const TensorType& type, Device device, TensorLabel
 // Weights and optimiser state keep their label through `assign`. A traced tensor takes none.
 void label_tensor(const Tensor& tensor, const TensorLabel& label);
 
-// Throws for a traced tensor.
+// What the current session counts for it.
+int64_t counted_bytes(const Tensor& tensor);
+
+// Throws for a traced tensor, and for one that was donated.
 const std::shared_ptr<Buffer>& buffer_of(const Tensor& tensor);
 
 }  // namespace tandem

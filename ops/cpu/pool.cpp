@@ -156,7 +156,7 @@ TANDEM_VECTORISED void gather_row(const Geometry& g, int64_t row, const KernelAr
   }
 }
 
-void list(const Problem& problem, const Offer& offer) {
+void list_pool(const Problem& problem, const Offer& offer) {
   const auto* gradient = problem.op.get_if<PoolGrad>();
   const TensorType& from = problem.inputs[0];
   const TensorType& to = problem.outputs[0];
@@ -181,7 +181,7 @@ void list(const Problem& problem, const Offer& offer) {
 }  // namespace
 
 void add_pooling(KernelTable& table) {
-  table.add({"pool", DeviceKind::kCpu, is_one_of<Pool, PoolGrad>, list});
+  table.add({"pool", DeviceKind::kCpu, is_one_of<Pool, PoolGrad>, list_pool});
 }
 
 }  // namespace tandem

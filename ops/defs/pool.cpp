@@ -9,7 +9,7 @@ namespace tandem {
 namespace {
 
 constexpr int64_t kMostCellsForMax = 256;
-constexpr int64_t kLargestOption = 1 << 20;
+constexpr int64_t kLargestPoolOption = 1 << 20;
 
 Tensor pool(Pooling pooling, const Tensor& x, const PoolOptions& options) {
   return apply_one(Pool{pooling, options}, {to_layout(x, Layout::kChannelsLast)});
@@ -30,11 +30,11 @@ Types Pool::infer(TypeSpan in) const {
     const int64_t before = options.padding[side];
     const int64_t after = options.padding[2 + side];
     if (stride < 1 || std::min(before, after) < 0 || std::max(before, after) >= window ||
-        std::max(window, stride) > kLargestOption) {
+        std::max(window, stride) > kLargestPoolOption) {
       fail(
           "{}: window {} and stride {} must be between 1 and {}, and padding {} must be at least "
           "0 and less than the window",
-          name(), options.window, options.stride, kLargestOption, options.padding);
+          name(), options.window, options.stride, kLargestPoolOption, options.padding);
     }
     const int64_t slack = before + x.dim(2 + side) + after - window;
     const int64_t reach = slack + (options.ceil_mode ? stride - 1 : 0);

@@ -33,11 +33,14 @@ struct Rearrange {
   std::vector<Box> boxes;
   // For what no box covers.
   Number fill;
+  // Otherwise that keeps its bytes, which only a kernel run on given memory can rely on.
+  bool fills = true;
 
   static void fields(auto& self, auto&& visit) {
     visit("to", self.to);
     visit("boxes", self.boxes);
     visit("fill", self.fill);
+    if (!self.fills) visit("fills", self.fills);
   }
   // Throws if a box would leave its tensor.
   Types infer(TypeSpan in) const;
@@ -45,7 +48,7 @@ struct Rearrange {
   Cost cost(TypeSpan, TypeSpan) const { return {}; }
 
   int64_t copied_elements() const;
-  bool needs_fill() const { return copied_elements() < to.elements(); }
+  bool needs_fill() const { return fills && copied_elements() < to.elements(); }
 };
 
 // The places start, start + step, ... along one axis. The step may be negative.

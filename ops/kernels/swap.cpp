@@ -7,19 +7,19 @@ namespace {
 
 class SwapKernel final : public Kernel {
  public:
-  explicit SwapKernel(const Swap& op)
-      : stage_(op.stage), bytes_(op.type.bytes()), slot_(op.space->slot(op.slot, bytes_)) {}
+  // Taking the slot now finds a full disk before the first step.
+  explicit SwapKernel(Swap op) : op_(std::move(op)) { op_.space->slot(op_.slot, op_.type.bytes()); }
 
   void run(const KernelArgs& args) override {
-    if (stage_ == Swap::Stage::kOut) return slot_->start_out(args.stream, args.inputs[0], bytes_);
-    if (stage_ == Swap::Stage::kIn) return slot_->start_in(args.stream, args.outputs[0], bytes_);
-    slot_->wait(args.stream);
+    const int64_t bytes = op_.type.bytes();
+    const std::shared_ptr<SwapSlot> slot = op_.space->slot(op_.slot, bytes);
+    if (op_.stage == Swap::Stage::kOut) return slot->start_out(args.stream, args.inputs[0], bytes);
+    if (op_.stage == Swap::Stage::kIn) return slot->start_in(args.stream, args.outputs[0], bytes);
+    slot->wait(args.stream);
   }
 
  private:
-  Swap::Stage stage_;
-  int64_t bytes_;
-  std::shared_ptr<SwapSlot> slot_;
+  Swap op_;
 };
 
 }  // namespace

@@ -38,8 +38,10 @@ bool is_one_of(const Op& op) {
 
 class KernelTable {
  public:
-  // Holds every kernel but the CPU's generated ones.
+  // Holds every kernel: those of the back ends, and those that `extension` adds.
   static KernelTable& global();
+  // Set as the library loads, by the folder that knows the JIT.
+  static inline void (*extension)(KernelTable&) = nullptr;
 
   // Earlier families are preferred.
   void add(KernelFamily family);

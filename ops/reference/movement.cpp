@@ -38,7 +38,7 @@ void for_each_pick(const TensorType& table, int axis, const HostOperand& indices
 
 void run_reference_rearrange(const Problem& problem, const KernelArgs& args) {
   const auto& op = problem.op.get<Rearrange>();
-  for (int64_t i = 0; i < op.to.elements(); ++i)
+  for (int64_t i = 0; op.fills && i < op.to.elements(); ++i)
     op.fill.to(op.to.dtype()).store(args.outputs[0], i);
   for (size_t i = 0; i < op.boxes.size(); ++i) {
     const Box& box = op.boxes[i];

@@ -6,6 +6,7 @@
 #include <limits>
 
 #include "ops/reference/kernels.h"
+#include "runtime/buffer.h"
 #include "runtime/random.h"
 #include "runtime/stopwatch.h"
 

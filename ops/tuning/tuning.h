@@ -1,46 +1,15 @@
-// How kernels are chosen, and the record of what fast-run measured.
+// How kernels are chosen.
 #pragma once
 
 #include <cstdint>
-#include <functional>
 #include <map>
 #include <optional>
 #include <string>
 #include <vector>
 
+#include "tandem/tuning.h"
+
 namespace tandem {
-
-// One candidate's part in the search.
-struct Trial {
-  std::string algorithm;
-  int64_t workspace_bytes = 0;
-  bool deterministic = true;
-  // The best of `runs` timed runs. A candidate that was ruled out before it ran has none.
-  double seconds = 0;
-  int runs = 0;
-  // Against the reference, on a sample of the outputs: the largest difference over their RMS.
-  double error = 0;
-  // Why it cannot be chosen. Empty if it can.
-  std::string rejection;
-  // What the choice adds to `seconds` for the passes over memory that it could not take in.
-  double unfused_seconds = 0;
-};
-
-struct TuningRecord {
-  // The op with its attributes and input types.
-  std::string problem;
-  // Such as "conv2d", "conv2d_grad_input" or "conv2d_grad_weight".
-  std::string op;
-  // The first layer that needed it.
-  std::string layer;
-  int64_t flops = 0;
-  // Whether all of this is of a smaller batch, which stood in for the step's.
-  bool is_cut = false;
-  // In the heuristic's order: without fast-run, the first one that is allowed runs.
-  std::vector<Trial> trials;
-  int chosen = 0;
-  bool from_cache = false;
-};
 
 // The algorithm for each problem.
 using AlgorithmChoices = std::map<std::string, std::string>;
@@ -74,9 +43,6 @@ struct KernelPolicy {
   std::vector<AlgorithmPin> pins;
   // Whether a pin that the first step has no use for is an error.
   bool requires_pins = true;
-  // Called as problems are tuned, with the number done and the total. Eager mode meets its
-  // problems one by one, and does not call it.
-  std::function<void(int, int)> on_progress;
 };
 
 }  // namespace tandem

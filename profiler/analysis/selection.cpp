@@ -13,7 +13,7 @@ namespace {
 
 // std::regex recurses for each letter, of the pattern and of the name.
 constexpr size_t kMostLetters = 1024;
-constexpr double kUnknown = std::numeric_limits<double>::quiet_NaN();
+constexpr double kNoFigure = std::numeric_limits<double>::quiet_NaN();
 
 std::regex compile(const std::string& pattern) try {
   if (pattern.size() > kMostLetters) fail("--opr-name is longer than {} characters", kMostLetters);
@@ -41,7 +41,7 @@ std::vector<Row> group(const std::vector<Row>& rows, const Query& query) {
   for (const Row& row : rows) {
     for (const auto& [name, share] : groups_of(*row.kernel, query)) {
       const auto [place, is_new] = places.try_emplace(name, groups.size());
-      if (is_new) groups.push_back({name, nullptr, 0, kUnknown, kUnknown, kUnknown});
+      if (is_new) groups.push_back({name, nullptr, 0, kNoFigure, kNoFigure, kNoFigure});
       Row& total = groups[place->second];
       ++total.count;
       for (const auto figure : {&Row::seconds, &Row::flops, &Row::bytes}) {
@@ -112,7 +112,7 @@ std::vector<Row> select_rows(const Profile& profile, const Query& query, Clock c
   std::vector<Row> rows;
   for (const KernelRecord* kernel : filter_kernels(profile, query, clock)) {
     rows.push_back({kernel->name, kernel, 1, *time_of(*kernel, query, clock),
-                    kernel->flops.value_or(kUnknown), kernel->bytes});
+                    kernel->flops.value_or(kNoFigure), kernel->bytes});
   }
   if (query.grouping != Grouping::kNone) rows = group(rows, query);
   std::ranges::stable_sort(rows, {}, [&](const Row& row) { return rank(row, query); });

@@ -7,7 +7,7 @@
 namespace tandem::profiler {
 namespace {
 
-constexpr int kVersion = 1;
+constexpr int kFitVersion = 1;
 constexpr int kCurvePoints = 48;
 
 const char* const kScript =
@@ -77,7 +77,7 @@ Json encode(const CostModel& model) {
                     {"time", encode(method.time, "gamma_ms", "delta_ms")},
                     {"prediction", encode(method.prediction)}});
   }
-  return {{"format_version", kVersion},
+  return {{"format_version", kFitVersion},
           {"memory_mib", model.memory_mib},
           {"fits", fits},
           {"warnings", model.warnings}};

@@ -11,7 +11,7 @@ namespace {
 
 // Sums of these stay far from overflowing.
 constexpr double kMostSeconds = 1e9;
-constexpr double kMostBytes = 0x1p50;
+constexpr double kMostTensorBytes = 0x1p50;
 constexpr double kMostBytesInAll = 0x1p62;
 
 const Json& member_or_null(const Json& object, std::string_view key) {
@@ -27,7 +27,7 @@ double bounded(const Json& value, double most, std::string_view what) {
 }
 double seconds(const Json& value) { return bounded(value, kMostSeconds, "a time"); }
 int64_t count(const Json& value) {
-  return static_cast<int64_t>(bounded(value, kMostBytes, "a size"));
+  return static_cast<int64_t>(bounded(value, kMostTensorBytes, "a size"));
 }
 
 // MegEngine's analyser takes the longest of an operator's devices or threads.
@@ -110,7 +110,7 @@ KernelRecord decode_kernel(const Json& file, const std::string& id, TensorNumber
     kernel.flops = bounded(flops, 1e30, "a count of FLOPs");
   }
   if (const Json& bytes = member_or_null(footprint, "memory"); !bytes.is_null())
-    kernel.bytes = bounded(bytes, kMostBytes, "a size");
+    kernel.bytes = bounded(bytes, kMostTensorBytes, "a size");
   if (file.contains("format_version") && member_or_null(entry, "extra").contains("sources")) {
     decode_extra(entry.at("extra"), kernel);
   } else {

@@ -105,6 +105,7 @@ class UccCommunicator final : public Communicator {
     const WaitingForPeers waiting(peers_);
     const std::lock_guard lock(mutex_);
     for (Backoff backoff(1e-3); pending_.contains(slot);) {
+      if (is_aborted_) throw Error("the other ranks have been given up");
       const double seconds = poll();
       if (pending_.contains(slot)) backoff.after_poll(seconds);
     }

@@ -1,6 +1,7 @@
 // A GPU to compile for. Its tensors have addresses and sizes but no values: uploads are dropped and
 // eager ops are skipped, so building a model and folding constants give the graph a GPU would get.
 #include <algorithm>
+#include <atomic>
 #include <bit>
 
 #include "runtime/cuda/backends.h"
@@ -27,16 +28,16 @@ class Addresses final : public MemorySource {
   std::byte* acquire(int64_t bytes) override {
     if (bytes > available_bytes()) return nullptr;
     taken_ += bytes;
-    return std::bit_cast<std::byte*>(std::exchange(next_, next_ + bytes));
+    return std::bit_cast<std::byte*>(next_.fetch_add(bytes));
   }
 
   void release(std::byte*, int64_t bytes) override { taken_ -= bytes; }
 
  private:
   static constexpr int64_t kCapacity = int64_t{1} << 50;
-  int64_t taken_ = 0;
+  std::atomic<int64_t> taken_ = 0;
   // No process has memory here, so a stray access faults.
-  uintptr_t next_ = uintptr_t{1} << 60;
+  std::atomic<uintptr_t> next_ = uintptr_t{1} << 60;
 };
 
 class AbsentStream final : public Stream {
@@ -72,8 +73,8 @@ class AbsentBackend final : public GpuBackend {
  public:
   using GpuBackend::GpuBackend;
 
-  CachingAllocator& allocator() override { return allocator_; }
-  Stream& stream() override { return stream_; }
+  MemorySource& memory() override { return addresses_; }
+  Stream& own_stream() override { return stream_; }
   std::shared_ptr<std::byte[]> allocate_pinned(int64_t) override { refuse(); }
   bool is_absent() const override { return true; }
   std::shared_ptr<const Module> load_module(const std::string&) override {
@@ -82,7 +83,6 @@ class AbsentBackend final : public GpuBackend {
 
  private:
   Addresses addresses_;
-  CachingAllocator allocator_{addresses_};
   AbsentStream stream_;
 };
 

@@ -6,6 +6,7 @@
 
 #include "runtime/collectives/communicator.h"
 #include "runtime/error.h"
+#include "runtime/types.h"
 
 namespace tandem::cuda {
 namespace {
@@ -15,6 +16,8 @@ constexpr Target kGpu{
     .noun = "a GPU",
     .queues_work = true,
     .process_bytes = 1 << 30,
+    // What cuBLASLt is told, and so the most that any kernel assumes.
+    .least_alignment = kAlignment,
     .has_f16 = true,
     .has_tf32 = true,
     // cuDNN's fast kernels for a first layer take four channels, not three.

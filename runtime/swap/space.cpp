@@ -44,11 +44,32 @@ class PinnedSpace final : public SwapSpace {
 
 std::shared_ptr<SwapSlot> SwapSpace::slot(int number, int64_t bytes) {
   const std::lock_guard lock(mutex_);
+  if (slots_.empty() && !spare_.empty()) {
+    slots_ = std::move(spare_.back());
+    spare_.pop_back();
+  }
   Entry& entry = slots_[number];
   if (entry.bytes >= bytes) return entry.slot;
   entry = {bytes, make_slot(bytes)};
   taken_ += bytes;
+  ++generation_;
   return entry.slot;
+}
+
+std::shared_ptr<SwapSpace::Slots> SwapSpace::set_aside() {
+  std::shared_ptr<Slots> kept(new Slots, [self = shared_from_this()](Slots* slots) {
+    const std::unique_ptr<Slots> owner(slots);
+    const std::lock_guard lock(self->mutex_);
+    self->spare_.push_back(std::move(*slots));
+  });
+  trade(*kept);
+  return kept;
+}
+
+void SwapSpace::trade(Slots& slots) {
+  const std::lock_guard lock(mutex_);
+  slots_.swap(slots);
+  ++generation_;
 }
 
 std::shared_ptr<SwapSpace> make_swap_space(Device device, const std::filesystem::path& folder) {

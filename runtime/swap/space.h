@@ -5,6 +5,7 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <vector>
 
 #include "runtime/backend.h"
 
@@ -21,11 +22,24 @@ class SwapSlot {
 };
 
 // Takes nothing until a slot is asked for. Steps that never run at once may share it.
-class SwapSpace {
+class SwapSpace : public std::enable_shared_from_this<SwapSpace> {
  public:
+  struct Entry {
+    int64_t bytes = 0;
+    std::shared_ptr<SwapSlot> slot;
+  };
+  using Slots = std::map<int, Entry>;
+
   virtual ~SwapSpace() = default;
   // The one of that number, unless that is too small. Any thread may ask.
   std::shared_ptr<SwapSlot> slot(int number, int64_t bytes);
+  // Takes the slots away with what they hold, for as long as the result lives. Steps that run
+  // meanwhile get others.
+  std::shared_ptr<Slots> set_aside();
+  // Exchanges its slots for those. Call it again afterwards.
+  void trade(Slots& slots);
+  // While this stays the same, so does the slot of each number.
+  int64_t generation() const { return generation_; }
   // What its slots have, and what further ones could take.
   int64_t capacity() const { return taken_ + available_bytes(); }
 
@@ -33,13 +47,11 @@ class SwapSpace {
   virtual int64_t available_bytes() const = 0;
   virtual std::shared_ptr<SwapSlot> make_slot(int64_t bytes) = 0;
 
-  struct Entry {
-    int64_t bytes = 0;
-    std::shared_ptr<SwapSlot> slot;
-  };
   std::mutex mutex_;
-  std::map<int, Entry> slots_;
+  Slots slots_;
+  std::vector<Slots> spare_;
   int64_t taken_ = 0;
+  int64_t generation_ = 0;
 };
 
 // Pinned host memory for a GPU, and otherwise a file in the folder.

@@ -3,6 +3,7 @@
 import io
 import struct
 import subprocess
+import zlib
 from pathlib import Path
 from typing import Any
 
@@ -195,6 +196,8 @@ def test_the_size_is_checked_from_the_header() -> None:
     def with_size(kind: str, at: int, layout: str) -> bytes:
         file = bytearray(encoded(noise("RGB"), kind))
         struct.pack_into(layout, file, at, 60000, 60000)
+        if kind == "PNG":
+            struct.pack_into(">I", file, 29, zlib.crc32(file[12:29]))
         return bytes(file)
 
     tiff = encoded(noise("RGB"), "TIFF")

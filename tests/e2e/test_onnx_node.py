@@ -3,8 +3,10 @@
 ONNX_NODE_TESTS_DIR names another folder of them, in which every test must pass.
 """
 
+import json
 import os
 import re
+import subprocess
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +15,7 @@ import pytest
 from onnx import numpy_helper
 from safetensors.numpy import load_file, save_file
 
-from command import tandem
+from command import BINARY
 from onnx_models import assert_same
 
 GIVEN = os.environ.get("ONNX_NODE_TESTS_DIR")
@@ -52,17 +54,33 @@ def read_tensors(folder: Path, kind: str, ports) -> dict[str, np.ndarray]:
     }
 
 
+@pytest.fixture(scope="module")
+def probe():
+    with subprocess.Popen(
+        BINARY.parent / "command_probe", stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+    ) as process:
+        yield process
+
+
 def test_the_cases_are_found() -> None:
     assert len(CASES) > (0 if GIVEN else 500)
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
-def test_case(case: Path) -> None:
+def test_case(case: Path, probe: subprocess.Popen) -> None:
     graph = onnx.load(case / "model.onnx").graph
     save_file(read_tensors(case / "test_data_set_0", "input", graph.input), "in")
     expected = read_tensors(case / "test_data_set_0", "output", graph.output)
     for mode in ["eager", "jit"]:
-        flags = f"--threads 1 --mode {mode} --training={'training' in case.name}"
-        tandem(f"run --input in --output out {flags}", case / "model.onnx")
+        options = {
+            "model": case / "model.onnx",
+            "input": Path("in").absolute(),
+            "output": Path(mode).absolute(),
+            "threads": "1",
+            "mode": mode,
+            "training": str("training" in case.name),
+        }
+        print(json.dumps(["run", options], default=str), file=probe.stdin, flush=True)
+        assert json.loads(probe.stdout.readline()) == [0, ""]
         # The tolerances are those of ONNX's own runner.
-        assert_same(load_file("out"), expected, rtol=1e-3, atol=1e-7)
+        assert_same(load_file(mode), expected, rtol=1e-3, atol=1e-7)

@@ -8,7 +8,7 @@ namespace tandem {
 namespace {
 
 // On the reference, whose tanh is the same whether or not an earlier test has loaded the JIT.
-Graph fused(const Function& function, Tensors inputs) {
+Graph after_fusion(const Function& function, Tensors inputs) {
   for (Tensor& input : inputs) {
     input = Tensor::from_values(input.type(), input.values(), Device("reference"));
   }
@@ -38,7 +38,7 @@ Tensors matrices(int count) {
 }
 
 TEST(Fusion, OneKernelTakesMapsBroadcastsCastsAndSiblingReductions) {
-  const Graph graph = fused(
+  const Graph graph = after_fusion(
       [](TensorSpan in) {
         const Tensor y = cast(relu(in[0] * 2 + in[1]), DType::kBF16);
         return Tensors{y, sum(y * in[0], {0}), max(in[0], {0})};
@@ -49,13 +49,13 @@ TEST(Fusion, OneKernelTakesMapsBroadcastsCastsAndSiblingReductions) {
 }
 
 TEST(Fusion, ReductionsOverOtherAxesRunApart) {
-  const Graph graph =
-      fused([](TensorSpan in) { return Tensors{sum(in[0], {0}), sum(in[0], {1})}; }, matrices(1));
+  const Graph graph = after_fusion(
+      [](TensorSpan in) { return Tensors{sum(in[0], {0}), sum(in[0], {1})}; }, matrices(1));
   EXPECT_EQ(count_ops(graph, "fused"), 2);
 }
 
 TEST(Fusion, NeverMakesACycleThroughALibraryOp) {
-  const Graph graph = fused(
+  const Graph graph = after_fusion(
       [](TensorSpan in) {
         const Tensor y = tanh(in[0]);
         return Tensors{y + matmul(y, in[1])};
@@ -70,7 +70,7 @@ TEST(Fusion, RemakesACheapValueButStoresAnExpensiveOne) {
       const Tensor y = map(in[0]);
       return Tensors{y - sum(y, {1}, KeepDims::kYes)};
     };
-    return passes_over_memory(fused(function, matrices(1)), 120);
+    return passes_over_memory(after_fusion(function, matrices(1)), 120);
   };
   EXPECT_EQ(passes(relu), 3);
   EXPECT_EQ(passes(tanh), 4);
@@ -82,14 +82,14 @@ TEST(Fusion, SplitsWhatIsTooLargeForOneKernel) {
     for (int i = 1; i <= 300; ++i) x = x * 0.5F + static_cast<float>(i);
     return Tensors{x};
   };
-  EXPECT_THAT(count_ops(fused(long_chain, matrices(1)), "fused"),
+  EXPECT_THAT(count_ops(after_fusion(long_chain, matrices(1)), "fused"),
               testing::AllOf(testing::Gt(4), testing::Lt(20)));
   const Function wide_sum = [](TensorSpan in) {
     Tensor total = in[0];
     for (const Tensor& term : in.subspan(1)) total = total + term;
     return Tensors{total};
   };
-  EXPECT_EQ(count_ops(fused(wide_sum, matrices(50)), "fused"), 2);
+  EXPECT_EQ(count_ops(after_fusion(wide_sum, matrices(50)), "fused"), 2);
 }
 
 TEST(Fusion, AResidualBlockMakesTheFewestPassesOverItsActivations) {
@@ -109,7 +109,7 @@ TEST(Fusion, AResidualBlockMakesTheFewestPassesOverItsActivations) {
 }
 
 TEST(Fusion, KeepsEachValuesTagAndEachKernelsOrigin) {
-  const Graph graph = fused(
+  const Graph graph = after_fusion(
       [](TensorSpan in) {
         const LayerName block("block");
         const LayerName act("act");

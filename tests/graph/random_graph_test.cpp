@@ -38,13 +38,39 @@ class RandomProgram {
     return all;
   }
 
+  // The outputs of two forward calls, the gradients from their backward calls, and then the state.
+  Tensors run_in_halves(const CompileOptions& options) && {
+    const Compiled function(
+        [this](TensorSpan in) {
+          compute_values(in[0]);
+          return Tensors{pick() + in[0], pick(), pick()};
+        },
+        options);
+    Tensors all;
+    std::vector<ForwardResult> calls;
+    for (const uint64_t call : {1, 2}) {
+      Tensors sources = state_;
+      sources.push_back(random_uniform(nhwc(shape_), call, -1, 1));
+      calls.push_back(function.forward({sources.back()}, sources));
+    }
+    for (auto& [outputs, backward] : calls) {
+      std::ranges::copy(outputs, std::back_inserter(all));
+      std::ranges::copy_if(backward(outputs), std::back_inserter(all), &Tensor::defined);
+    }
+    all.insert(all.end(), state_.begin(), state_.end());
+    return all;
+  }
+
  private:
-  Tensors step(const Tensor& input) {
+  void compute_values(const Tensor& input) {
     random_ = Random{seed_, 1};
     values_.assign(state_.begin(), state_.end() - 1);
     values_.push_back(input);
     for (int64_t i = 0, count = 5 + random_.below(40); i < count; ++i) values_.push_back(next());
+  }
 
+  Tensors step(const Tensor& input) {
+    compute_values(input);
     Tensor loss = mean(state_[0]);
     for (int i = 0; i < 3; ++i) loss = loss + mean(pick());
     Tensors outputs{loss, pick(), pick()};
@@ -200,6 +226,20 @@ TEST(RandomGraphs, StayCloseUnderQuantisationAndExactInTheForwardPass) {
 }
 
 TEST(RandomGraphs, ExactOnesAgreeBitForBit) { check_seeds(Family::kExact, 0); }
+
+TEST(RandomGraphs, KeepTheirBitsAsAForwardAndABackwardCall) {
+  for (uint64_t seed = 0; seed < random_case_count(40); ++seed) {
+    const Tensors expected = RandomProgram(Family::kExact, seed).run_in_halves({.eager = true});
+    const MemoryOptions memory{
+        .recompute = (seed & 1) != 0, .swap = (seed & 2) != 0, .swap_dir = "/var/tmp"};
+    for (const int level : {0, 2, 3}) {
+      ASSERT_TRUE(all_close(
+          RandomProgram(Family::kExact, seed).run_in_halves({.opt_level = level, .memory = memory}),
+          expected, 0))
+          << "seed " << seed << ", level " << level;
+    }
+  }
+}
 
 TEST(RandomGraphs, SmoothOnesAgreeToRounding) { check_seeds(Family::kSmooth, 2e-5); }
 

@@ -16,7 +16,7 @@
 namespace tandem {
 namespace {
 
-Tensor batch(uint64_t seed, Device device = {}) {
+Tensor saving_batch(uint64_t seed, Device device = {}) {
   return random_normal(nhwc({4, 16, 12, 12}), seed, 1, device);
 }
 
@@ -26,7 +26,7 @@ struct Training {
     ResidualStack model(blocks, 16, device);
     StepRunner runner(model.function(), options);
     for (int step = 0; step < steps; ++step)
-      results.push_back(runner.run(Tensors{batch(step, device)})[0]);
+      results.push_back(runner.run(Tensors{saving_batch(step, device)})[0]);
     std::ranges::move(model.state(), std::back_inserter(results));
     stats = runner.stats();
   }
@@ -182,8 +182,8 @@ TEST(Swap, WaitsForSlowCopiesAndLetsKernelsRunMeanwhile) {
   CompileContext context{.level = 2, .saver = MemorySaver({.swap = true})};
   context.saver.set_swap_space({}, std::make_shared<SlowSpace>());
   IrDump no_dump;
-  Executable step = compile_graph(traced(model.function(), {batch(0)}), context, no_dump);
-  Tensors results{step.run(Tensors{batch(0)})[0], step.run(Tensors{batch(1)})[0]};
+  Executable step = compile_graph(traced(model.function(), {saving_batch(0)}), context, no_dump);
+  Tensors results{step.run(Tensors{saving_batch(0)})[0], step.run(Tensors{saving_batch(1)})[0]};
   std::ranges::move(model.state(), std::back_inserter(results));
   EXPECT_TRUE(all_close(results, plain.results, 0));
 

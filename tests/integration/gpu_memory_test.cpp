@@ -5,7 +5,7 @@ namespace tandem {
 namespace {
 
 // The third step is the first that replays a recorded graph for the second time.
-Tensors train(const MemoryOptions& memory, Savings& savings) {
+Tensors train_within(const MemoryOptions& memory, Savings& savings) {
   const Device gpu("cuda:0");
   ResidualStack model(3, 16, gpu);
   StepRunner runner(model.function(), {.opt_level = 3, .deterministic = true, .memory = memory});
@@ -18,12 +18,12 @@ Tensors train(const MemoryOptions& memory, Savings& savings) {
 TEST(MemoryOnGpu, RecomputeAndSwapKeepTheBitsAndQuantizeStaysClose) {
   SKIP_WITHOUT_GPU();
   Savings savings;
-  const Tensors exact = train({}, savings);
-  EXPECT_TRUE(all_close(train({.recompute = true}, savings), exact, 0));
+  const Tensors exact = train_within({}, savings);
+  EXPECT_TRUE(all_close(train_within({.recompute = true}, savings), exact, 0));
   EXPECT_GT(savings.recomputed_kernels, 0);
-  EXPECT_TRUE(all_close(train({.swap = true}, savings), exact, 0));
+  EXPECT_TRUE(all_close(train_within({.swap = true}, savings), exact, 0));
   EXPECT_GT(savings.swapped_bytes, 0);
-  EXPECT_TRUE(all_close(train({.quantize = true, .mean_bits = 8}, savings), exact, 0.05));
+  EXPECT_TRUE(all_close(train_within({.quantize = true, .mean_bits = 8}, savings), exact, 0.05));
   EXPECT_GT(savings.quantized_values, 0);
 }
 

@@ -1,6 +1,9 @@
 // These need a GPU, real or simulated.
+#include <dlfcn.h>
+
 #include "integration/api/step_runner.h"
 #include "ops/core/tensor_impl.h"
+#include "tandem/session.h"
 #include "tests/support/errors.h"
 #include "tests/support/graphs.h"
 
@@ -42,6 +45,28 @@ TEST_F(Gpu, TrainsAsTheCpuDoesThoughTensorsMoveBetweenReplays) {
   for (const RunMode& mode : gpu_modes()) {
     EXPECT_TRUE(all_close(train(gpu(), mode.options), expected, 2e-3, 1e-2)) << mode;
   }
+}
+
+TEST_F(Gpu, WorksOnTheCallersStreamInOrderWithItsOwn) {
+  void* const driver = dlopen(cuda::survey().libraries.at(0).path.c_str(), RTLD_NOW | RTLD_NOLOAD);
+  const auto create = reinterpret_cast<int (*)(void**, unsigned)>(dlsym(driver, "cuStreamCreate"));
+  Tensor total = full(f32({1024}), 1, gpu());
+  void* stream = nullptr;
+  ASSERT_EQ(create(&stream, /*CU_STREAM_NON_BLOCKING*/ 1), 0);
+  const Compiled step([&](TensorSpan in) {
+    total.assign(total * 2 + in[0]);
+    return Tensors();
+  });
+  const Tensor one = full(f32({1024}), 1, gpu());
+  const Stream* const own = &gpu().backend().stream();
+  // The later calls replay a graph, on either stream.
+  for (int call = 0; call < 8; ++call) {
+    std::optional<OnStream> callers;
+    if (call % 2 == 1) callers.emplace(gpu(), stream);
+    EXPECT_EQ(&gpu().backend().stream() == own, !callers);
+    step({one});
+  }
+  EXPECT_THAT(total.values(), testing::Each(511));
 }
 
 TEST_F(Gpu, HalfPrecisionStaysCloseToF32) {

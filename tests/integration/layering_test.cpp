@@ -57,6 +57,7 @@ const std::map<std::string, Tiers> kSubfolders{
       {"training"},
       {"verify"},
       {"harness"},
+      {"tools"},
       {"command"}}},
 };
 
@@ -111,7 +112,8 @@ TEST(Layering, EachFolderIncludesOnlyThoseBelowIt) {
     const std::optional<size_t> tier = tier_of(file);
     for (const std::string& include : includes_of(file)) {
       const std::string name = include.substr(1);
-      if (include[0] == '"') {
+      // The package's test builds the command against an installation.
+      if (include[0] == '"' && !file.string().starts_with("integration/command/")) {
         EXPECT_THAT(kMayInclude.at(folder), testing::Contains(folder_of(name)))
             << file << " " << name;
       }
@@ -130,6 +132,7 @@ TEST(Layering, EachFolderIncludesOnlyThoseBelowIt) {
 TEST(Layering, OnlyTheBackEndsNameAKindOfDevice) {
   const std::array kBackEnds{"runtime/cuda/",
                              "runtime/host_backend.cpp",
+                             "runtime/device_names.cpp",
                              "ops/all_kernels.cpp",
                              "ops/cpu/",
                              "ops/cuda/",
@@ -139,8 +142,26 @@ TEST(Layering, OnlyTheBackEndsNameAKindOfDevice) {
     const auto holds = [&](const char* place) { return file.string().starts_with(place); };
     if (std::ranges::any_of(kBackEnds, holds)) continue;
     const MappedFile text(kRoot / file);
-    for (const char* question : {"DeviceKind::", "== Device()", "!= Device()"})
+    for (const char* question : {"DeviceKind::", "== Device()", "!= Device()", "has_gpu(",
+                                 "(\"cuda\"", "(\"cuda:\"", "== \"cuda", "== \"cpu"})
       EXPECT_EQ(text.bytes().find(question), std::string_view::npos) << file << " " << question;
+  }
+}
+
+TEST(Layering, OnlyTheCommandPrintsExitsOrHandlesSignals) {
+  // A forked child that cannot start its program, and what Leptonica says to other callers.
+  const std::set<std::pair<std::string, std::string>> kExcused{
+      {"integration/process/child_process.cpp", "_exit("},
+      {"integration/data/decoding/pix.cpp", "stderr)"}};
+  for (const fs::path& file : sources()) {
+    if (file.string().starts_with("integration/command/")) continue;
+    const MappedFile text(kRoot / file);
+    for (const char* call :
+         {"fmt::print", "std::cout", "std::cerr", " printf(", "::printf(", "(stderr", "stderr)",
+          "(stdout", "stdout)", "_exit(", "std::exit(", "sigaction(", "signal(SIG"}) {
+      if (kExcused.contains({file.string(), call})) continue;
+      EXPECT_EQ(text.bytes().find(call), std::string_view::npos) << file << " " << call;
+    }
   }
 }
 

@@ -3,6 +3,7 @@
 #include "jit/cpu/host_code.h"
 #include "jit/cpu/tile_code.h"
 #include "ops/defs/fused.h"
+#include "runtime/session.h"
 #include "tests/support/graphs.h"
 
 namespace tandem::jit {
@@ -49,10 +50,10 @@ TEST(Jit, EmitsAScalarLoopOnlyForLeftoverColumns) {
 TEST(Jit, SharesCodeBetweenBatchAndImageSizesOnly) {
   const auto compiles_for = [](Shape shape) {
     const Tensors inputs = operands(std::move(shape));
-    const int64_t before = compiled_kernel_count();
+    const int64_t before = current_session().compiled_kernels;
     EXPECT_TRUE(all_close(level_mode(3).run(scale_and_sum, inputs),
                           reference_mode().run(scale_and_sum, inputs), 1e-6));
-    return compiled_kernel_count() - before;
+    return current_session().compiled_kernels - before;
   };
   EXPECT_EQ(compiles_for({2, 80, 5, 7}), 1);
   EXPECT_EQ(compiles_for({9, 80, 30, 3}), 0);

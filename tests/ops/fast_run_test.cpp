@@ -4,6 +4,7 @@
 #include "ops/defs/conv.h"
 #include "ops/tuning/chooser.h"
 #include "ops/tuning/tuning_cache.h"
+#include "tandem/session.h"
 #include "tests/support/errors.h"
 #include "tests/support/tensors.h"
 
@@ -184,9 +185,9 @@ TEST(FastRunOnLargeBatches, SharesOneTimingAndChoosesForTheWholeBatch) {
 
 TEST_F(FastRun, StopsWhenAsked) {
   fakes_ = {{"quick"}};
-  set_interrupt_requested(true);
+  Session::current().cancel();
   EXPECT_THROW(choose({.fast_run = true}), Interrupted);
-  set_interrupt_requested(false);
+  Session::current().resume();
 }
 
 }  // namespace

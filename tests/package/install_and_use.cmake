@@ -1,7 +1,7 @@
 # Packs Tandem with CPack, unpacks it elsewhere, and uses it as a stranger would: the command and the package.
 function(run)
   execute_process(COMMAND ${ARGN} OUTPUT_VARIABLE output COMMAND_ERROR_IS_FATAL ANY
-                  ECHO_OUTPUT_VARIABLE)
+                  ECHO_OUTPUT_VARIABLE WORKING_DIRECTORY ${WORK_DIR})
   set(output "${output}" PARENT_SCOPE)
 endfunction()
 
@@ -16,6 +16,7 @@ set(prefix ${WORK_DIR}/prefix)
 set(ENV{TANDEM_CACHE_DIR} ${WORK_DIR}/cache)
 unset(ENV{LD_LIBRARY_PATH})
 file(REMOVE_RECURSE ${WORK_DIR})
+file(MAKE_DIRECTORY ${WORK_DIR})
 run(${CMAKE_CPACK_COMMAND} --config ${BUILD_DIR}/CPackConfig.cmake -B ${WORK_DIR}/staging)
 file(GLOB archive ${WORK_DIR}/staging/*.tar.gz)
 file(ARCHIVE_EXTRACT INPUT ${archive} DESTINATION ${WORK_DIR}/unpacked)
@@ -55,12 +56,27 @@ foreach(file IN LISTS links ITEMS ${doc_dir}/docs/diff.png ${doc_dir}/tests/pack
   endif()
 endforeach()
 
-function(use_with compiler)
+function(build source compiler prefixes)
   file(REMOVE_RECURSE ${WORK_DIR}/build)
-  run(${CMAKE_COMMAND} -S ${CMAKE_CURRENT_LIST_DIR} -B ${WORK_DIR}/build -G ${GENERATOR}
-      -DCMAKE_MAKE_PROGRAM=${MAKE_PROGRAM} -DCMAKE_CXX_COMPILER=${compiler}
-      -DCMAKE_CXX_FLAGS=${FLAGS} -DCMAKE_PREFIX_PATH=${prefix})
+  set(ENV{CMAKE_PREFIX_PATH} ${prefixes})
+  run(${CMAKE_COMMAND} -S ${source} -B ${WORK_DIR}/build -G ${GENERATOR}
+      -DCMAKE_MAKE_PROGRAM=${MAKE_PROGRAM} -DCMAKE_CXX_COMPILER=${compiler} -DCMAKE_CXX_FLAGS=${FLAGS})
   run(${CMAKE_COMMAND} --build ${WORK_DIR}/build)
+endfunction()
+
+# Away from the source tree, the command can reach no header but the installed ones.
+file(COPY ${CMAKE_CURRENT_LIST_DIR}/../../integration/command DESTINATION ${WORK_DIR})
+build(${WORK_DIR}/command ${COMPILER} ${prefix}:${DEPENDENCIES})
+run(${WORK_DIR}/build/tandem plan --model resnet18 --device cpu)
+expect("Planned +[0-9]")
+
+function(use_with compiler)
+  build(${CMAKE_CURRENT_LIST_DIR} ${compiler} ${prefix})
+  # Without recompute, its tensors would take more than their budget of 16 MiB.
+  run(${WORK_DIR}/build/embed ${CMAKE_CURRENT_LIST_DIR}/classifier.onnx)
+  expect("loss [12]\\.[0-9]+ -> 0\\.0[0-9]+, in 1[0-5]\\.[0-9] MiB")
+  run(${prefix}/bin/tandem profile profile.json --aggregate-by phase --top 0)
+  expect("recompute")
   run(${WORK_DIR}/build/example)
   # Both start from the same loss, near log(4), and learn the four images.
   expect("eager: loss (1\\.[0-9]+) -> 0\\.0")

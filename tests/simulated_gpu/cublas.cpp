@@ -24,7 +24,7 @@ cublasStatus_t create(Handle* handle, Object value = {}) {
   return CUBLAS_STATUS_SUCCESS;
 }
 
-cublasStatus_t destroy(void* handle) {
+cublasStatus_t discard(void* handle) {
   delete &object(handle);
   return CUBLAS_STATUS_SUCCESS;
 }
@@ -38,15 +38,15 @@ cublasStatus_t cublasLtMatmulDescCreate(cublasLtMatmulDesc_t* product, cublasCom
                                         cudaDataType_t) {
   return create(product);
 }
-cublasStatus_t cublasLtMatmulDescDestroy(cublasLtMatmulDesc_t product) { return destroy(product); }
+cublasStatus_t cublasLtMatmulDescDestroy(cublasLtMatmulDesc_t product) { return discard(product); }
 cublasStatus_t cublasLtMatrixLayoutDestroy(cublasLtMatrixLayout_t layout) {
-  return destroy(layout);
+  return discard(layout);
 }
 cublasStatus_t cublasLtMatmulPreferenceCreate(cublasLtMatmulPreference_t* preference) {
   return create(preference);
 }
 cublasStatus_t cublasLtMatmulPreferenceDestroy(cublasLtMatmulPreference_t preference) {
-  return destroy(preference);
+  return discard(preference);
 }
 
 cublasStatus_t cublasLtMatmulDescSetAttribute(cublasLtMatmulDesc_t product,

@@ -13,22 +13,13 @@
 namespace tandem {
 namespace {
 
-// Where this thread's text for `stderr` goes instead.
+// Null unless this thread is in one of our readers.
 thread_local std::string* complaints = nullptr;
 
-// libjpeg and libpng print to `stderr`, and Leptonica has no way to stop them. Other threads are
-// printing meanwhile, so this replaces the stream with one that asks which thread writes.
-void filter_stderr() {
-  const auto write = [](void* original, const char* text, size_t size) -> ssize_t {
-    if (complaints == nullptr)
-      return static_cast<ssize_t>(std::fwrite(text, 1, size, static_cast<std::FILE*>(original)));
-    complaints->append(text, size);
-    return static_cast<ssize_t>(size);
-  };
-  std::FILE* filter = fopencookie(stderr, "w", {.write = write});
-  if (filter == nullptr) throw std::bad_alloc();
-  std::setvbuf(filter, nullptr, _IONBF, 0);
-  stderr = filter;
+// Leptonica has one handler for the process. What it says to other callers goes where it would
+// have.
+void take_complaint(const char* text) {
+  complaints != nullptr ? void(*complaints += text) : void(std::fputs(text, stderr));
 }
 
 OwnedPix as_rgb(const OwnedPix& pix) {
@@ -59,10 +50,7 @@ OwnedPix owned(Pix* pix) {
 OwnedPix read_silently(std::string_view format, std::string_view bytes,
                        const std::function<Pix*(const uint8_t*, size_t)>& reader) {
   static std::once_flag once;
-  std::call_once(once, [] {
-    filter_stderr();
-    setMsgSeverity(L_SEVERITY_ERROR);
-  });
+  std::call_once(once, leptSetStderrHandler, take_complaint);
   std::string text;
   const ScopedValue listening(complaints, &text);
   OwnedPix pix(reader(reinterpret_cast<const uint8_t*>(bytes.begin()), bytes.size()));

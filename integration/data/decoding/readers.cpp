@@ -81,7 +81,7 @@ void skip_gif_palette(Cursor& file, int flags) {
 
 }  // namespace
 
-OwnedPix read_jpeg(std::string_view bytes) {
+void check_jpeg(std::string_view bytes) {
   constexpr int kEnd = 0xd9;
   constexpr int kScan = 0xda;
   constexpr int kQuantizers = 0xdb;
@@ -98,32 +98,6 @@ OwnedPix read_jpeg(std::string_view bytes) {
     if (marker == kScan && ++scans > kMaxScans)
       fail<UnreadableImage>("the JPEG has more than {} scans", kMaxScans);
   }
-  // Its warnings are about flaws, such as stray bytes, that leave a usable image.
-  return read_silently("JPEG", bytes, [](const uint8_t* data, size_t size) {
-    return pixReadMemJpeg(data, size, 0, 1, nullptr, L_JPEG_CONTINUE_WITH_BAD_DATA);
-  });
-}
-
-// Text and colour profiles may inflate to any size, and Leptonica would blank a grey image that has
-// a transparent level. So only the chunks that make the pixels are kept.
-OwnedPix read_png(std::string_view bytes) {
-  Cursor file("PNG", bytes);
-  std::string plain(file.take(8));
-  for (bool has_pixels = false;;) {
-    Cursor chunk = file;
-    const int64_t size = chunk.big_endian(4);
-    const std::string_view kind = chunk.take(4);
-    if (has_pixels && kind != "IDAT") break;
-    has_pixels = kind == "IDAT";
-    const std::string_view whole = file.take(size + 12);
-    if (kind == "IHDR") {
-      const int64_t width = chunk.big_endian(4);
-      Image::check_size({chunk.big_endian(4), width});
-    }
-    if (kind == "IHDR" || kind == "PLTE" || has_pixels) plain += whole;
-  }
-  plain += "\0\0\0\0IEND\xae\x42\x60\x82"sv;
-  return read_silently("PNG", plain, pixReadMemPng);
 }
 
 // Leptonica takes whatever lies between the shortest header and the pixels for a palette, and

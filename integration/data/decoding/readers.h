@@ -7,8 +7,11 @@
 
 namespace tandem {
 
-OwnedPix read_jpeg(std::string_view bytes);
-OwnedPix read_png(std::string_view bytes);
+// Refuses one that is cut off, of a rare kind, or too much work, before libjpeg sees it.
+void check_jpeg(std::string_view bytes);
+Image read_jpeg(std::string_view bytes);
+Image read_png(std::string_view bytes);
+
 OwnedPix read_bmp(std::string_view bytes);
 OwnedPix read_pnm(std::string_view bytes);
 OwnedPix read_gif(std::string_view bytes);

@@ -13,7 +13,7 @@ Tensor min(const Tensor& x, const std::vector<int>& axes, KeepDims keep) {
 }
 
 // That of integers is cut towards zero.
-Tensor average(const Tensor& x, const std::vector<int>& axes, KeepDims keep) {
+Tensor reduce_mean(const Tensor& x, const std::vector<int>& axes, KeepDims keep) {
   if (is_float(x.dtype())) return mean(x, axes, keep);
   const Tensor total = sum(x, axes, keep);
   return total / scalar_like(x.type().elements() / total.type().elements(), total);
@@ -74,11 +74,12 @@ Values cumulative_sum(const Call& call) {
 }  // namespace
 
 Operators reduction_operators() {
-  return {{"GlobalAveragePool", global_pool<mean>}, {"GlobalMaxPool", global_pool<max>},
-          {"LogSoftmax", over_axis<log_softmax>},   {"ReduceL2", reduce<norm>, operands(1)},
-          {"ReduceMax", reduce<max>, operands(1)},  {"ReduceMean", reduce<average>, operands(1)},
-          {"ReduceMin", reduce<min>, operands(1)},  {"ReduceSum", reduce<sum>, operands(1)},
-          {"Softmax", over_axis<softmax>},          {"CumSum", cumulative_sum, operands(1)}};
+  return {
+      {"GlobalAveragePool", global_pool<mean>}, {"GlobalMaxPool", global_pool<max>},
+      {"LogSoftmax", over_axis<log_softmax>},   {"ReduceL2", reduce<norm>, operands(1)},
+      {"ReduceMax", reduce<max>, operands(1)},  {"ReduceMean", reduce<reduce_mean>, operands(1)},
+      {"ReduceMin", reduce<min>, operands(1)},  {"ReduceSum", reduce<sum>, operands(1)},
+      {"Softmax", over_axis<softmax>},          {"CumSum", cumulative_sum, operands(1)}};
 }
 
 }  // namespace tandem::imported

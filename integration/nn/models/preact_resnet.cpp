@@ -3,11 +3,11 @@
 namespace tandem {
 namespace {
 
-constexpr int64_t kStemChannels = 16;
+constexpr int64_t kFirstChannels = 16;
 
-class Block : public Module {
+class PreactBlock : public Module {
  public:
-  Block(Initializer& init, const BlockShape& shape, const ModelOptions& options) {
+  PreactBlock(Initializer& init, const BlockShape& shape, const ModelOptions& options) {
     const std::vector<BlockShape::Conv> convs = shape.branch();
     for (size_t i = 0; i < convs.size(); ++i) {
       const BatchNormOptions norm = norm_options(options, i + 1 == convs.size());
@@ -46,11 +46,11 @@ class PreactResNet : public Sequential {
   PreactResNet(const Architecture& architecture, const ModelOptions& options) {
     Initializer init(options.seed, options.device);
     init.skip_random_values(!options.random_body);
-    add<Conv2d>("conv1", init, 3, kStemChannels, same_conv(3));
-    const auto stages = plan_stages(architecture, kStemChannels);
+    add<Conv2d>("conv1", init, 3, kFirstChannels, same_conv(3));
+    const auto stages = plan_stages(architecture, kFirstChannels);
     for (size_t i = 0; i < stages.size(); ++i) {
       auto& stage = add<Sequential>(numbered("layer", i));
-      for (const BlockShape& shape : stages[i]) stage.append<Block>(init, shape, options);
+      for (const BlockShape& shape : stages[i]) stage.append<PreactBlock>(init, shape, options);
     }
     const int64_t features = stages.back().back().out();
     add<BatchNorm2d>("bn", init, features, norm_options(options));

@@ -2,6 +2,7 @@
 
 #include "ops/cpu/conv/algorithms.h"
 #include "ops/cpu/kernels.h"
+#include "runtime/buffer.h"
 
 namespace tandem {
 namespace {

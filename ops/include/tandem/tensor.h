@@ -65,14 +65,6 @@ using TensorSpan = std::span<const Tensor>;
 // not depend on gets an undefined tensor. The tape is freed on the way, so it is walked only once.
 Tensors grad(const Tensor& loss, TensorSpan sources);
 
-// Each scope acts on the calling thread until it is destroyed.
-class Scope {
- public:
-  Scope() = default;
-  Scope(const Scope&) = delete;
-  Scope& operator=(const Scope&) = delete;
-};
-
 // Ops are not taped.
 class NoGrad : Scope {
  public:

@@ -2,12 +2,13 @@
 
 #include <algorithm>
 
+#include "runtime/cuda/toolkit/stream.h"
 #include "runtime/error.h"
 #include "runtime/types.h"
 
 namespace tandem::cuda {
 
-Context::Context(int ordinal) {
+Context::Context(Backend& backend, int ordinal) : backend_(backend) {
   CUdevice device = 0;
   TANDEM_CU(cuDeviceGet, &device, ordinal);
   TANDEM_CU(cuDevicePrimaryCtxRetain, &context_, device);
@@ -22,6 +23,9 @@ void Context::try_finish_work() const noexcept {
   try_make_current();
   driver().cuStreamSynchronize(copy_);
   driver().cuStreamSynchronize(compute_);
+  // The thread may be on its caller's stream.
+  CUstream current = static_cast<GpuStream&>(backend_.stream()).handle();
+  if (current != compute_) driver().cuStreamSynchronize(current);
 }
 
 std::shared_ptr<std::byte[]> Context::allocate_pinned(int64_t bytes) const {

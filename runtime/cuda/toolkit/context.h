@@ -12,7 +12,7 @@ namespace tandem::cuda {
 // destroyed.
 class Context {
  public:
-  explicit Context(int ordinal);
+  Context(Backend& backend, int ordinal);
 
   // Every call into the driver or a library needs this first: any thread may be the caller, and
   // other code may have changed the thread's context.
@@ -31,6 +31,7 @@ class Context {
   CUstream capture_stream() const { return capture_; }
 
  private:
+  Backend& backend_;
   CUcontext context_ = nullptr;
   CUstream compute_ = nullptr;
   CUstream copy_ = nullptr;

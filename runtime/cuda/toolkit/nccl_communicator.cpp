@@ -13,6 +13,7 @@
 #include <mutex>
 #include <thread>
 
+#include "runtime/buffer.h"
 #include "runtime/cuda/toolkit/stream.h"
 #include "runtime/stopwatch.h"
 

@@ -1,6 +1,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <map>
 
 #include "runtime/cuda/backends.h"
 #include "runtime/cuda/toolkit/module.h"
@@ -48,11 +49,18 @@ class GpuMemory final : public MemorySource {
 class PresentBackend final : public GpuBackend {
  public:
   PresentBackend(int ordinal, DeviceFacts facts)
-      : GpuBackend(fmt::format("cuda:{}", ordinal), std::move(facts)), context_(ordinal) {}
+      : GpuBackend(fmt::format("cuda:{}", ordinal), std::move(facts)), context_(*this, ordinal) {}
 
   const Context& context() const { return context_; }
-  CachingAllocator& allocator() override { return allocator_; }
-  Stream& stream() override { return stream_; }
+  MemorySource& memory() override { return memory_; }
+  Stream& own_stream() override { return stream_; }
+
+  Stream& callers_stream(void* handle) override {
+    const std::lock_guard lock(callers_mutex_);
+    return callers_streams_.try_emplace(handle, context_, static_cast<CUstream>(handle))
+        .first->second;
+  }
+
   std::shared_ptr<std::byte[]> allocate_pinned(int64_t bytes) override {
     return context_.allocate_pinned(bytes);
   }
@@ -63,8 +71,9 @@ class PresentBackend final : public GpuBackend {
  private:
   Context context_;
   GpuMemory memory_{context_};
-  CachingAllocator allocator_{memory_};
   GpuStream stream_{context_, context_.compute_stream()};
+  std::mutex callers_mutex_;
+  std::map<void*, GpuStream> callers_streams_;
 };
 
 }  // namespace

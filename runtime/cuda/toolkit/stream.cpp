@@ -46,8 +46,7 @@ class GpuEvent final : public Event {
 
 class GpuGraph final : public Recording {
  public:
-  GpuGraph(const Context& context, CUstream stream, CUgraph graph)
-      : context_(context), stream_(stream) {
+  GpuGraph(const Context& context, CUgraph graph) : context_(context) {
     TANDEM_CU(cuGraphInstantiateWithFlags, &executable_, graph, 0);
   }
   // The driver keeps a graph that is still running until it ends.
@@ -58,14 +57,12 @@ class GpuGraph final : public Recording {
   GpuGraph(const GpuGraph&) = delete;
   GpuGraph& operator=(const GpuGraph&) = delete;
 
-  void replay() override {
-    context_.make_current();
-    TANDEM_CU(cuGraphLaunch, executable_, stream_);
+  void replay(Stream& stream) override {
+    TANDEM_CU(cuGraphLaunch, executable_, GpuStream::enter(stream));
   }
 
  private:
   const Context& context_;
-  CUstream stream_;
   CUgraphExec executable_ = nullptr;
 };
 
@@ -161,7 +158,7 @@ std::unique_ptr<Recording> GpuStream::capture(const std::function<void(Stream&)>
   const std::unique_ptr<CUgraph_st, CUresult (*)(CUgraph)> owner(graph, driver().cuGraphDestroy);
   if (failure) std::rethrow_exception(failure);
   check(ended, "cuStreamEndCapture");
-  return std::make_unique<GpuGraph>(context_, stream_, graph);
+  return std::make_unique<GpuGraph>(context_, graph);
 }
 
 }  // namespace tandem::cuda

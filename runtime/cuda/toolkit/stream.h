@@ -12,6 +12,7 @@ class GpuStream final : public Stream {
 
   // The driver's handle of a GPU's stream, with its context made current.
   static CUstream enter(Stream& stream);
+  CUstream handle() const { return stream_; }
 
   void upload(void* device, const void* host, int64_t bytes) override;
   void download(void* host, const void* device, int64_t bytes) override;
@@ -38,7 +39,8 @@ class GpuStream final : public Stream {
 
   const Context& context_;
   CUstream stream_;
-  std::mutex capture_mutex_;
+  // All the streams of a context capture on one.
+  static inline std::mutex capture_mutex_;
   std::mutex pages_mutex_;
   std::array<Page, 4> pages_;
   size_t page_ = 0;

@@ -27,6 +27,20 @@ class OutOfMemory : public Error {
   using Error::Error;
 };
 
+// The session was cancelled.
+class Interrupted : public Error {
+ public:
+  Interrupted() : Error("interrupted") {}
+};
+
+// Each scope acts on the calling thread until it is destroyed.
+class Scope {
+ public:
+  Scope() = default;
+  Scope(const Scope&) = delete;
+  Scope& operator=(const Scope&) = delete;
+};
+
 enum class DType : uint8_t {
   kF32,
   kBF16,
@@ -102,9 +116,9 @@ class Device {
   Backend* backend_;
 };
 
-// The number of CPU threads that kernels use. It starts as OMP_NUM_THREADS, or else the process's
-// CPU quota, and is never more than OpenMP will give. Set it before compiling: a compiled function
-// keeps the count it was compiled with.
+// The number of CPU threads that the current session's kernels use. It starts as OMP_NUM_THREADS,
+// or else the process's CPU quota, and is never more than OpenMP will give. Set it before
+// compiling: a compiled function keeps the count it was compiled with.
 int cpu_threads();
 void set_cpu_threads(int count);
 

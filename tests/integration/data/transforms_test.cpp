@@ -12,7 +12,7 @@ namespace {
 
 using testing::ElementsAre;
 
-Image noise(ImageSize size) { return make_image(size, random_bytes(size.pixels() * 3, 1)); }
+Image noisy_image(ImageSize size) { return make_image(size, random_bytes(size.pixels() * 3, 1)); }
 
 ImageSize any_size(int64_t most) {
   return {*rc::gen::inRange<int64_t>(1, most + 1), *rc::gen::inRange<int64_t>(1, most + 1)};
@@ -62,13 +62,13 @@ RC_GTEST_PROP(Resize, KeepsAFlatColour, ()) {
 }
 
 RC_GTEST_PROP(Resize, OnlyCropsAtTheSameScale, ()) {
-  const Image image = noise(any_size(40));
+  const Image image = noisy_image(any_size(40));
   const Region source = any_region_of(image.size());
   RC_ASSERT(bytes_of(resize(image, source, source.size)) == cropped(image, source));
 }
 
 RC_GTEST_PROP(Resize, EqualsCroppingScalingAndCroppingInTurn, ()) {
-  const Image image = noise(any_size(40));
+  const Image image = noisy_image(any_size(40));
   const Region source = any_region_of(image.size());
   const ImageSize scaled = any_size(40);
   const Region kept = any_region_of(scaled);
@@ -79,21 +79,21 @@ RC_GTEST_PROP(Resize, EqualsCroppingScalingAndCroppingInTurn, ()) {
 
 TEST(CentreCrop, RoundsHalfMarginsToEven) {
   // A short side of 16 needs no scaling for 14. The margins of 5 and 7 give 2 and 4.
-  const Image wide = noise({16, 19});
+  const Image wide = noisy_image({16, 19});
   EXPECT_EQ(bytes_of(resize_and_centre_crop(wide, {14, 14})), cropped(wide, {1, 2, {14, 14}}));
-  const Image tall = noise({21, 16});
+  const Image tall = noisy_image({21, 16});
   EXPECT_EQ(bytes_of(resize_and_centre_crop(tall, {14, 14})), cropped(tall, {4, 1, {14, 14}}));
 }
 
 TEST(CentreCrop, ScalesTheShortSideTo256For224) {
-  const Image image = noise({375, 500});
+  const Image image = noisy_image({375, 500});
   EXPECT_EQ(bytes_of(resize_and_centre_crop(image, {224, 224})),
             cropped(resize(image, {.size = image.size()}, {256, 341}), {16, 58, {224, 224}}));
 }
 
 RC_GTEST_PROP(CentreCrop, GivesTheSizeForAnyProportions, ()) {
   const ImageSize size = any_size(30);
-  RC_ASSERT(resize_and_centre_crop(noise(any_size(90)), size).size() == size);
+  RC_ASSERT(resize_and_centre_crop(noisy_image(any_size(90)), size).size() == size);
 }
 
 RC_GTEST_PROP(RandomCrop, StaysInsideTheImage, (uint64_t seed)) {
@@ -127,7 +127,7 @@ TEST(RandomCrop, TakesTheCentreOfAStrip) {
 
 TEST(RandomShift, GivesEachCropOfThePaddedImage) {
   for (const ImageSize size : {ImageSize{6, 7}, ImageSize{2, 3}}) {
-    const Image image = noise(size);
+    const Image image = noisy_image(size);
     Image padded({size.height + 8, size.width + 8});
     std::ranges::fill(padded.bytes(), 0);
     for (int64_t y = 0; y < size.height; ++y) {

@@ -1,7 +1,0 @@
-#include "integration/api/version.h"
-
-namespace tandem {
-
-std::string_view version() { return TANDEM_VERSION; }
-
-}  // namespace tandem
