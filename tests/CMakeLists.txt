@@ -94,6 +94,8 @@ foreach(file ${python_tests})
     ENVIRONMENT "TANDEM_BINARY=$<TARGET_FILE:tandem_cli>;TANDEM_PTXAS=${TANDEM_PTXAS}")
 endforeach()
 
+# The longest start first, so that no core waits for them at the end.
+set_tests_properties(e2e.simulated_gpu e2e.sweep e2e.onnx_models e2e.valgrind PROPERTIES COST 100)
 # Valgrind cannot run a sanitized program, nor Python load a sanitized library.
 set_tests_properties(e2e.valgrind e2e.dlpack PROPERTIES DISABLED ${TANDEM_SANITIZE})
 

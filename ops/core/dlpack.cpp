@@ -30,7 +30,7 @@ struct Export {
   std::shared_ptr<Buffer> buffer;
   Shape shape;
   Shape strides;
-  DLManagedTensorVersioned managed{};
+  DLManagedTensorVersioned managed;
 };
 
 }  // namespace

@@ -1,8 +1,7 @@
 // What a program that embeds Tandem may rely on.
 #include "tandem/session.h"
 
-#include <xmmintrin.h>
-
+#include <cfenv>
 #include <csignal>
 #include <future>
 #include <thread>
@@ -132,20 +131,27 @@ TEST(Embedding, NothingIsPrintedAndTheProcessIsLeftAsItWas) {
   const std::FILE* const stderr_before = stderr;
   constexpr unsigned kStatusBits = 0x3f;
   constexpr unsigned kFlushesToZero = 0x8040;
-  const unsigned usual = _mm_getcsr() & ~kStatusBits;
+  const auto environment = [] {
+    std::fenv_t now{};
+    std::fegetenv(&now);
+    return now;
+  };
+  std::fenv_t changed = environment();
+  const unsigned usual = environment().__mxcsr & ~kStatusBits;
   EXPECT_EQ(usual & kFlushesToZero, 0);
   testing::internal::CaptureStdout();
   testing::internal::CaptureStderr();
   for (const unsigned modes : {usual, usual | kFlushesToZero}) {
-    _mm_setcsr(modes);
+    changed.__mxcsr = modes;
+    std::fesetenv(&changed);
     const auto diary = std::make_shared<Diary>();
     const InSession entered(Session({.cache_dir = folder.path(), .listener = diary}));
     run_command("train", tiny_run({{"opt_level", 3}, {"data", folder / "data"}}));
     EXPECT_THAT(diary->said[MessageKind::kWarning], Contains(HasSubstr("the PNG is")));
     EXPECT_THAT(diary->said[MessageKind::kWarning], Contains(HasSubstr("the JPEG is")));
-    EXPECT_EQ(_mm_getcsr() & ~kStatusBits, modes);
+    EXPECT_EQ(environment().__mxcsr & ~kStatusBits, modes);
   }
-  _mm_setcsr(usual);
+  std::fesetenv(FE_DFL_ENV);
   EXPECT_EQ(testing::internal::GetCapturedStderr(), "");
   EXPECT_EQ(testing::internal::GetCapturedStdout(), "");
   EXPECT_EQ(handlers(), handlers_before);

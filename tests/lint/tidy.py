@@ -17,7 +17,7 @@ Command = dict[str, str]
 
 
 def paste(sources: list[Path]) -> str:
-    """An include that an earlier source has made is left out, and one made twice in a source stays."""
+    """Leaves out an include that an earlier source has made, unless this one makes it twice."""
     included: set[str] = set()
     lines: list[str] = []
     for source in sources:
