@@ -23,7 +23,8 @@ set_source_files_properties(data/resize.cpp PROPERTIES COMPILE_OPTIONS -O3)
 # These run once, and optimising their vendor headers would only slow the build.
 set_source_files_properties(harness/sweep_folder.cpp harness/sweep_views.cpp harness/compile_log.cpp
   process/turn_messages.cpp training/checkpoint.cpp training/class_names.cpp training/flags.cpp
-  training/report.cpp PROPERTIES COMPILE_OPTIONS -O0)
+  training/loss_flags.cpp training/update_flags.cpp training/report.cpp importers/onnx_writer.cpp
+  importers/onnx_branches.cpp PROPERTIES COMPILE_OPTIONS -O0)
 
 add_subdirectory(tools)
 add_subdirectory(command)

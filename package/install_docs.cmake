@@ -3,9 +3,9 @@ file(GLOB pages ${source}/README.md ${source}/CHANGELOG.md ${source}/docs/*.md)
 set(files ${pages})
 foreach(page IN LISTS pages)
   file(READ ${page} text)
-  # A bracket would join the items of a list.
+  # A bracket would join the items of a list. A lambda's parameters have a space, and a link has none.
   string(REPLACE "](" "<link>" text "${text}")
-  string(REGEX MATCHALL "<link>[^):#]+[)#]" links "${text}")
+  string(REGEX MATCHALL "<link>[^):# ]+[)#]" links "${text}")
   foreach(link IN LISTS links)
     string(REGEX REPLACE "<link>(.*)." "\\1" link "${link}")
     cmake_path(REPLACE_FILENAME page ${link} OUTPUT_VARIABLE file)

@@ -1,8 +1,13 @@
 #include "integration/data/dataset.h"
 
+#include <algorithm>
+
 #include "integration/data/formats.h"
 #include "integration/data/tensor_file.h"
 #include "runtime/error.h"
+#include "runtime/number.h"
+#include "runtime/types.h"
+#include "tandem/ops.h"
 
 namespace tandem {
 namespace {
@@ -54,6 +59,10 @@ Dataset open_folder(const Listing& folder, const DataRequest& request, int wrapp
 
 }  // namespace
 
+void Split::load_labels(int64_t index, DType dtype, std::byte* row) const {
+  Number(dtype, label(index)).store(row, 0);
+}
+
 DataFingerprint Dataset::fingerprint() const {
   DataFingerprint fingerprint;
   train->add_to(fingerprint);
@@ -78,7 +87,7 @@ int64_t count_classes(const Split& split) {
   int64_t classes = 0;
   for (int64_t index = 0; index < split.size(); ++index) {
     const int64_t label = split.label(index);
-    if (label < 0 || label >= kMaxClasses) {
+    if ((label < 0 && label != kIgnoredLabel) || label >= kMaxClasses) {
       fail(
           "{} has the label {}, which is outside the classes: they are numbered from 0 to at most "
           "{}",
@@ -95,6 +104,12 @@ Dataset open_dataset(const fs::path& path, const DataRequest& request) {
   if (error) fail("cannot read the data {}: {}", path.string(), error.message());
   if (fs::is_directory(status)) {
     require_model_of_images(path, request);
+    if (request.labels == LabelKind::kNumbers) {
+      fail(
+          "{} is a folder, whose labels are classes, but the loss needs numbers. Give a "
+          ".safetensors file with \"labels\" in the output's shape",
+          path.string());
+    }
     return open_folder(Listing(path), request, 0);
   }
   if (is_tensor_file(path) || !safetensors_header(MappedFile(path).bytes()).empty())
@@ -103,6 +118,32 @@ Dataset open_dataset(const fs::path& path, const DataRequest& request) {
       "{} is neither a folder nor a .safetensors file. For images, CIFAR or IDX files, unpack any "
       "archive and give the folder",
       path.string());
+}
+
+void replace_validation(Dataset& data, const fs::path& path, DataRequest request) {
+  if (!data.class_names.empty()) request.class_names = data.class_names;
+  request.normalizer = data.normalizer;
+  request.trains = false;
+  const Dataset other = open_dataset(path, request);
+  const std::vector<std::string>& known = request.class_names;
+  for (const std::string& name : other.class_names) {
+    if (known.empty() || std::ranges::count(known, name) > 0) continue;
+    fail("{} has the class {:?}, which the training data lacks. Rename its folder, or remove it",
+         path.string(), name);
+  }
+  if (known.empty() && !other.class_names.empty() && other.classes != data.classes) {
+    fail(
+        "{} has {} class folders, and the training data has {} classes with no names, so their "
+        "numbers are not known",
+        path.string(), other.classes, data.classes);
+  }
+  data.validation = other.validation ? other.validation : other.train;
+  data.validates_on_test = other.validates_on_test;
+  if (data.validation->label_shape() != data.train->label_shape()) {
+    fail("a sample's labels are {} in {}, but {} in the training data",
+         format_shape(data.validation->label_shape()), path.string(),
+         format_shape(data.train->label_shape()));
+  }
 }
 
 }  // namespace tandem

@@ -8,6 +8,7 @@
 #include <string>
 
 #include "integration/data/fields.h"
+#include "integration/data/transforms.h"
 #include "integration/io/fingerprint.h"
 #include "runtime/random.h"
 
@@ -21,6 +22,9 @@ struct DataFingerprint {
   std::optional<Fingerprint> file_times;
 };
 
+// What the loss needs as labels.
+enum class LabelKind : uint8_t { kClasses, kProbabilities, kNumbers, kNone };
+
 // The training or the validation samples. Many threads may use it at once.
 class Split {
  public:
@@ -28,7 +32,11 @@ class Split {
 
   // At least 1.
   virtual int64_t size() const = 0;
+  // The number of a sample's class. Of several, the largest, or one that cannot be a class's.
   virtual int64_t label(int64_t index) const = 0;
+  // Of a batch of one sample.
+  virtual Shape label_shape() const { return {1}; }
+  virtual void load_labels(int64_t index, DType dtype, std::byte* row) const;
   // Names the file that holds a sample's label, and the place within it.
   virtual std::string label_source(int64_t index) const = 0;
   // The folder, or the first file.
@@ -60,6 +68,9 @@ struct DataRequest {
   bool has_channels_last = false;
   // The classes that the weights know. Image folders take their numbers if all are among them.
   std::vector<std::string> class_names;
+  LabelKind labels = LabelKind::kClasses;
+  // For images, in place of the format's own.
+  std::optional<Normalizer> normalizer;
   bool trains = true;
   // For a run that began in a checkpoint of version 1.
   bool mirrors_idx = false;
@@ -77,6 +88,8 @@ struct Dataset {
   // For each input, the shape of all the training samples, with images as [N, C, H, W]. Empty for
   // image folders, whose images differ in size.
   std::vector<Shape> shapes;
+  // Empty for safetensors.
+  std::optional<Normalizer> normalizer;
   std::shared_ptr<const Split> train;
   // The validation split, else the test split. Null if the data has neither.
   std::shared_ptr<const Split> validation;
@@ -95,5 +108,7 @@ int64_t count_classes(const Split& split);
 
 // Finds the format from what the path holds. Throws InputError.
 Dataset open_dataset(const std::filesystem::path& path, const DataRequest& request = {});
+// Takes the validation split from other data, with the classes and the normalisation of `data`.
+void replace_validation(Dataset& data, const std::filesystem::path& path, DataRequest request);
 
 }  // namespace tandem

@@ -56,10 +56,15 @@ void add_image_file(Fingerprint& fingerprint, const fs::path& file) {
   with_bytes(file, [&](std::string_view bytes) { fingerprint.add(bytes); });
 }
 
-FolderSplit::FolderSplit(fs::path root, int64_t channels)
+Normalizer FolderSplit::normalizer_for(const DataRequest& request) {
+  return request.normalizer.value_or(request.channels == 1 ? Normalizer::grey_imagenet()
+                                                           : Normalizer::imagenet());
+}
+
+FolderSplit::FolderSplit(fs::path root, const DataRequest& request)
     : root_(std::move(root)),
-      is_grey_(channels == 1),
-      normalizer_(is_grey_ ? Normalizer::grey_imagenet() : Normalizer::imagenet()) {}
+      is_grey_(request.channels == 1),
+      normalizer_(normalizer_for(request)) {}
 
 void FolderSplit::add(std::vector<std::string> files, int64_t label) {
   for (std::string& file : files) samples_.push_back({std::move(file), label});

@@ -18,7 +18,9 @@ class FolderSplit final : public ImageSplit {
   // times.
   static constexpr int64_t kMostBytesToRead = 256 << 20;
 
-  FolderSplit(std::filesystem::path root, int64_t channels);
+  static Normalizer normalizer_for(const DataRequest& request);
+
+  FolderSplit(std::filesystem::path root, const DataRequest& request);
 
   // The files are paths from the root.
   void add(std::vector<std::string> files, int64_t label);

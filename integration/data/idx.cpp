@@ -160,6 +160,10 @@ bool holds_idx(const Listing& folder) {
 
 Dataset open_idx(const Listing& folder, const DataRequest& request) {
   std::optional<StoredImages> train = read_part(folder, Part::kTraining);
+  // Validation data needs no training part, since its normalisation comes from elsewhere.
+  for (const Part part : {Part::kValidation, Part::kTest}) {
+    if (!train && request.normalizer) train = read_part(folder, part);
+  }
   if (!train) {
     fail(
         "{} holds IDX files, but none to train on. Name them as train-images-idx3-ubyte and "

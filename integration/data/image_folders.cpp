@@ -44,7 +44,7 @@ std::shared_ptr<FolderSplit> read_split(const Listing& folder, const ClassNumber
     fail("{} has no class folders. Put its images in one folder for each class",
          folder.path.string());
   }
-  auto split = std::make_shared<FolderSplit>(folder.path, request.channels);
+  auto split = std::make_shared<FolderSplit>(folder.path, request);
   for (const std::string& name : folder.folders) {
     std::vector<std::string> images = images_under(folder.path, name);
     const std::string path = folder.path / name;
@@ -98,6 +98,7 @@ Dataset read_training(const Listing& train, const DataRequest& request) {
   return {.format = "image folders",
           .classes = std::ssize(names),
           .class_names = names,
+          .normalizer = FolderSplit::normalizer_for(request),
           .train = read_split(train, numbers_of(names), train, request)};
 }
 

@@ -67,7 +67,7 @@ class Loader::Pipeline {
 
  public:
   Pipeline(std::shared_ptr<const Split> split, const LoaderOptions& options)
-      : split_(std::move(split)), options_(options) {
+      : split_(std::move(split)), options_(options), fields_(options.inputs) {
     validate(options);
     split_->require_shapes(options.inputs);
     // No step can take more, and the cut keeps the global batch from overflowing.
@@ -75,7 +75,8 @@ class Loader::Pipeline {
     if (options_.threads == 0) options_.threads = std::min(cpu_threads(), kMaxAutomaticThreads);
 
     int64_t needed = 0;
-    for (const Field& input : options_.inputs) needed += kSlots * input.for_rows(rows(0)).bytes();
+    if (options.labels) fields_.push_back(*options.labels);
+    for (const Field& field : fields_) needed += kSlots * field.for_rows(rows(0)).bytes();
     if (const int64_t available = available_host_memory(); needed > available) {
       fail<OutOfMemory>(
           "out of memory: loading batches of {} samples of {} needs {}, and {} is available. Use a "
@@ -149,14 +150,14 @@ class Loader::Pipeline {
   void open_slots() {
     for (; opened_steps_ < std::min(next_step_ + kSlots, steps()); ++opened_steps_) {
       Slot& slot = slots_[opened_steps_ % kSlots];
-      slot.batch.inputs.resize(options_.inputs.size());
-      for (size_t i = 0; i < options_.inputs.size(); ++i) {
-        HostTensor& tensor = slot.batch.inputs[i];
-        tensor.name = options_.inputs[i].name;
-        tensor.type = options_.inputs[i].for_rows(rows(opened_steps_));
+      slot.batch.tensors.resize(fields_.size());
+      for (size_t i = 0; i < fields_.size(); ++i) {
+        HostTensor& tensor = slot.batch.tensors[i];
+        tensor.name = fields_[i].name;
+        tensor.type = fields_[i].for_rows(rows(opened_steps_));
         tensor.bytes.resize(tensor.type.bytes());
       }
-      slot.batch.labels.resize(rows(opened_steps_));
+
       slot.outcomes.assign(rows(opened_steps_), {});
       slot.finished_rows = 0;
     }
@@ -218,12 +219,13 @@ class Loader::Pipeline {
     RowOutcome& outcome = slot.outcomes[row];
     Random random = random_for(kAugment, sample);
     std::vector<std::byte*> places;
-    places.reserve(slot.batch.inputs.size());
-    for (HostTensor& tensor : slot.batch.inputs) places.push_back(row_of(tensor, row).data());
+    places.reserve(slot.batch.tensors.size());
+    for (HostTensor& tensor : slot.batch.tensors) places.push_back(row_of(tensor, row).data());
     try {
       split_->load(sample, options_.inputs, is_training() && options_.augment ? &random : nullptr,
                    places);
-      slot.batch.labels[row] = split_->label(sample);
+      if (options_.labels)
+        split_->load_labels(sample, options_.labels->type.dtype(), places.back());
       outcome.is_real = true;
     } catch (const UnreadableImage& error) {
       outcome.skipped.emplace_back(sample, error.what());
@@ -251,21 +253,20 @@ class Loader::Pipeline {
     for (int64_t row = 0; row < std::ssize(slot.outcomes); ++row) {
       if (!slot.outcomes[row].is_real) continue;
       if (kept != row) {
-        for (HostTensor& tensor : batch.inputs)
+        for (HostTensor& tensor : batch.tensors)
           std::ranges::copy(row_of(tensor, row), row_of(tensor, kept).begin());
-        batch.labels[kept] = batch.labels[row];
       }
       ++kept;
     }
     batch.real_rows = kept;
     for (int64_t row = kept; row < std::ssize(slot.outcomes); ++row) {
-      for (HostTensor& tensor : batch.inputs) std::ranges::fill(row_of(tensor, row), std::byte{});
-      batch.labels[row] = 0;
+      for (HostTensor& tensor : batch.tensors) std::ranges::fill(row_of(tensor, row), std::byte{});
     }
   }
 
   std::shared_ptr<const Split> split_;
   LoaderOptions options_;
+  Fields fields_;
 
   // These change only while there are no workers.
   uint64_t epoch_ = 0;

@@ -21,6 +21,8 @@ struct LoaderOptions {
   // For each rank.
   int64_t batch_size = 64;
   Fields inputs;
+  // Empty if the loss needs none.
+  std::optional<Field> labels = Field{"labels", {DType::kI64, {1}}};
   bool shuffle = true;
   bool augment = true;
   // False makes an image that cannot be read an error.
@@ -40,11 +42,9 @@ struct HostTensor {
 };
 
 struct HostBatch {
-  // One for each of the options' inputs, with N rows.
-  std::vector<HostTensor> inputs;
-  // N of them.
-  std::vector<int64_t> labels;
-  // The first rows are real. Any others only keep the shape: zeros with label 0, which
+  // The options' inputs and then their labels, with N rows.
+  std::vector<HostTensor> tensors;
+  // The first rows are real. Any others only keep the shape: zeros, which
   // must not count. Less than N only in validation, where it may be 0.
   int64_t real_rows = 0;
 };

@@ -106,7 +106,8 @@ Dataset make_stored_dataset(std::string format, int64_t classes, StoredImages tr
     make_grey(train);
     if (validation) make_grey(*validation);
   }
-  const Normalizer normalizer = measure(train);
+  const Normalizer& normalizer =
+      data.normalizer.emplace(request.normalizer ? *request.normalizer : measure(train));
   data.train = std::make_shared<StoredSplit>(std::move(train), normalizer);
   if (validation)
     data.validation = std::make_shared<StoredSplit>(std::move(*validation), normalizer);

@@ -1,11 +1,13 @@
 #include "integration/data/tensor_file.h"
 
 #include <algorithm>
+#include <cmath>
 #include <cstring>
 #include <utility>
 
 #include "runtime/elements.h"
 #include "runtime/error.h"
+#include "tandem/ops.h"
 
 namespace tandem {
 namespace {
@@ -99,36 +101,69 @@ Column find_column(const SafetensorsReader& file, const WantedInput& input,
   return column;
 }
 
+Column find_labels(const SafetensorsReader& file, LabelKind kind) {
+  const StoredTensor& tensor = file.at("labels");
+  const std::optional<DType> dtype = tensor.element_type();
+  if (!dtype || tensor.elements == 0 || tensor.shape.empty() ||
+      (kind == LabelKind::kClasses && is_float(*dtype))) {
+    fail("{}: tensor \"labels\" is {}, but {}", file.path().string(), tensor,
+         kind == LabelKind::kClasses ? "the loss, cross-entropy, needs the numbers of classes as "
+                                       "I64[N,...]. For other labels, choose a --loss"
+                                     : "must be F32[N,...]");
+  }
+  return {"labels", tensor, *dtype, tensor.shape};
+}
+
 class TensorSplit : public Split {
  public:
   TensorSplit(const std::filesystem::path& path, const DataRequest& request) : file_(path) {
     for (const WantedInput& input : request.inputs)
       columns_.push_back(find_column(file_, input, request));
-    labels_ = file_.read_integers("labels");
-    for (const Column& column : columns_) {
-      if (file_.at("labels").shape == Shape{column.shape[0]}) continue;
-      fail("{}: tensor \"labels\" is {}, but {:?} is {}, which needs I64[{}]", path.string(),
-           file_.at("labels"), column.name, column.tensor, column.shape[0]);
+    const Column& first = columns_.at(0);
+    const auto require_rows = [&](const Column& column) {
+      StoredTensor needed = column.tensor;
+      if (std::exchange(needed.shape[0], size()) == size()) return;
+      fail("{}: tensor {:?} is {}, but {:?} is {}, which needs {}", path.string(), column.name,
+           column.tensor, first.name, first.tensor, needed);
+    };
+    std::ranges::for_each(columns_, require_rows);
+    classes_.resize(size());
+    if (request.labels == LabelKind::kNone) return;
+    require_rows(labels_.emplace(find_labels(file_, request.labels)));
+    for (int64_t index = 0; index < size(); ++index) {
+      throw_if_interrupted();
+      request.labels == LabelKind::kClasses ? note_classes(index)
+                                            : require_numbers(index, request.labels);
     }
   }
 
-  int64_t size() const override { return std::ssize(labels_); }
-  int64_t label(int64_t index) const override { return labels_[index]; }
+  int64_t size() const override { return columns_[0].shape[0]; }
+  int64_t label(int64_t index) const override { return classes_[index]; }
+  Shape label_shape() const override {
+    Shape shape = labels_ ? labels_->shape : Shape{1};
+    shape[0] = 1;
+    return shape;
+  }
+  void load_labels(int64_t index, DType dtype, std::byte* row) const override {
+    labels_->load(index, {dtype, label_shape()}, row);
+  }
   std::string label_source(int64_t index) const override {
     return fmt::format("{}: row {} of tensor \"labels\"", file_.path().string(), index);
   }
   std::filesystem::path source() const override { return file_.path(); }
 
   void add_to(DataFingerprint& fingerprint) const override {
-    fingerprint.contents.add(labels_);
-    for (const Column& column : columns_) {
+    const auto add = [&](const Column& column) {
       fingerprint.contents.add(column.tensor.dtype);
       fingerprint.contents.add(column.tensor.shape);
       for (int64_t index = 0; index < size(); ++index) {
         throw_if_interrupted();
         fingerprint.contents.add(column.row(index));
       }
-    }
+    };
+    fingerprint.contents.add(classes_);
+    std::ranges::for_each(columns_, add);
+    if (labels_ && !are_labels_classes_) add(*labels_);
   }
 
   void require_shapes(const Fields& inputs) const override {
@@ -157,9 +192,35 @@ class TensorSplit : public Split {
   }
 
  private:
+  template <class T>
+  std::vector<T> labels_of(int64_t index, DType dtype) const {
+    std::vector<T> values(labels_->tensor.elements / size());
+    load_labels(index, dtype, reinterpret_cast<std::byte*>(values.data()));
+    return values;
+  }
+
+  void note_classes(int64_t index) {
+    const std::vector<int64_t> values = labels_of<int64_t>(index, DType::kI64);
+    const auto wrong = std::ranges::find_if(
+        values, [](int64_t value) { return value < 0 && value != kIgnoredLabel; });
+    classes_[index] = wrong != values.end() ? *wrong : std::ranges::max(values);
+    are_labels_classes_ = values.size() == 1;
+  }
+
+  void require_numbers(int64_t index, LabelKind kind) const {
+    for (const float value : labels_of<float>(index, DType::kF32)) {
+      if (kind == LabelKind::kNumbers ? std::isfinite(value) : value >= 0 && value <= 1) continue;
+      fail("{} holds {}, but the loss needs {}", label_source(index), value,
+           kind == LabelKind::kNumbers ? "finite numbers" : "probabilities, from 0 to 1");
+    }
+  }
+
   SafetensorsReader file_;
   std::vector<Column> columns_;
-  std::vector<int64_t> labels_;
+  std::optional<Column> labels_;
+  // As `label` gives them, and whether they are all there is to the labels.
+  std::vector<int64_t> classes_;
+  bool are_labels_classes_ = false;
 };
 
 }  // namespace

@@ -18,6 +18,8 @@ namespace {
 
 // Large enough that no axis of the trace has the size 1 by chance.
 constexpr int64_t kTracedSize = 64;
+// Older runtimes read it too.
+constexpr int kExportedOpset = 18;
 
 Attribute integers(const auto& values) { return {.integers = {values.begin(), values.end()}}; }
 Attribute integer(int64_t value) { return {.integers = {value}}; }
@@ -44,6 +46,7 @@ class Exporter {
     for (const tandem::Node& node : graph_.nodes) add(node);
     network_.outputs = {numbers_[graph_.outputs[0]]};
     network_.names[network_.outputs[0]] = "logits";
+    network_.opset = kExportedOpset;
     complete(network_);
     return std::move(network_);
   }

@@ -44,6 +44,7 @@ bool keeps_apart(const Call& call, const Samples& samples, const Shape& old_outp
   const std::string& op = call.node().op;
   if (find_operator(op)->is_shown_apart_by_shapes) return true;
   const auto& [input, axis, shape] = samples;
+  if (const auto own_rule = find_operator(op)->keeps_apart) return own_rule(call, input, axis);
   const int rank = static_cast<int>(shape.size());
   const auto named = [&](int64_t fallback) {
     return axis_of(call.integer("axis", fallback), rank);
@@ -62,9 +63,9 @@ bool keeps_apart(const Call& call, const Samples& samples, const Shape& old_outp
     // A pool's indices count on through the batch.
     return axis == 0 && !(op == "MaxPool" && call.wants(1));
   }
-  if (op == "Softmax" || op == "LogSoftmax")
+  if (is_among(op, {"Hardmax", "LogSoftmax", "Softmax"}))
     return call.opset() < 13 ? axis < named(1) : axis != named(-1);
-  if (op == "LayerNormalization") return axis < named(-1);
+  if (op == "LayerNormalization" || op == "RMSNormalization") return axis < named(-1);
   if (op == "CumSum") return axes_of(call.sizes("axis", 1), rank) != std::vector{axis};
   if (op == "Trilu") return axis < rank - 2;
   if (op == "Split") return axis != named(0);
@@ -109,7 +110,8 @@ Values FixedBatch::run_node(const Node& node, int opset, Values inputs,
       fail("it would mix the samples of a batch");
     }
   }
-  if (!has_samples) return run(std::move(inputs));
+  // Samples must not share their random numbers, so those have to grow with the batch too.
+  if (!has_samples && !find_operator(node.op)->is_random) return run(std::move(inputs));
   if (node.op == "Reshape" && !old_output.empty()) {
     Shape shape = old_output;
     shape[0] = count_elements({shape[0] / fixed, wanted});

@@ -27,16 +27,18 @@ bool gives_no_floats(const Node& node) {
     return to != node.attributes.end() && !to->second.integers.empty() &&
            !is_float(type_of_onnx(to->second.integers[0]));
   }
-  return is_one_of_ops(node, {"And", "Equal", "Greater", "GreaterOrEqual", "IsNaN", "Less",
-                              "LessOrEqual", "Not", "Or", "Xor"});
+  return is_one_of_ops(node, {"And", "ArgMax", "ArgMin", "Equal", "Greater", "GreaterOrEqual",
+                              "IsInf", "IsNaN", "Less", "LessOrEqual", "Not", "Or", "Xor"});
 }
 
-bool runs_over_classes(const Node& softmax, int opset, const Shape& shape, int64_t classes) {
+// `class_axis` is empty where a change of shape hides it.
+bool runs_over_classes(const Node& softmax, int opset, const Shape& shape, int64_t classes,
+                       std::optional<int> class_axis) {
   const Surroundings none;
   const Call call(softmax, opset, {}, /*is_folded=*/false, none);
   const int rank = static_cast<int>(shape.size());
   const int axis = axis_of(call.integer("axis", opset < 13 ? 1 : -1), rank);
-  return axis > 0 && shape[axis] == classes &&
+  return axis > 0 && axis == class_axis.value_or(axis) && shape[axis] == classes &&
          (opset >= 13 || elements_of(shape, axis, rank) == classes);
 }
 
@@ -66,8 +68,8 @@ class RangeFinder {
   }
 
   const Node* source_of(const Node& node) const {
-    if (gives_no_floats(node) || is_one_of_ops(node, {"HardSigmoid", "LogSoftmax", "Sigmoid",
-                                                      "Softmax", "Softsign", "Tanh"})) {
+    if (gives_no_floats(node) || is_one_of_ops(node, {"Hardmax", "HardSigmoid", "LogSoftmax",
+                                                      "Sigmoid", "Softmax", "Softsign", "Tanh"})) {
       return &node;
     }
     const Node* first = source(node.input(0));
@@ -101,48 +103,72 @@ class RangeFinder {
 
 Head objection(std::string text) { return {.objection = std::move(text)}; }
 
-}  // namespace
+// The node that computes an output's values. Nodes that only move elements may follow it.
+struct Ending {
+  // Null if there is none, or if other nodes read its result too.
+  Node* node = nullptr;
+  // Where an axis of the output lies in that result, if that is known.
+  std::optional<int> axis;
+};
 
-// Nodes that only move elements may follow it.
-void drop_final_softmax(Network& network, ValueNumber output, const std::vector<Shape>& shapes) {
-  if (shapes[output].size() < 2) return;
-  const int64_t classes = shapes[output][class_axis(shapes[output])];
+Ending ending_of(Network& network, ValueNumber output, std::optional<int> axis,
+                 const std::vector<Shape>& shapes) {
   for (auto node = network.nodes.rbegin(); node != network.nodes.rend(); ++node) {
     if (node->outputs[0] != output) {
-      if (std::ranges::count(node->inputs, output) > 0 && node->op != "Shape") return;
-    } else if (find_operator(node->op)->keeps_values) {
-      output = node->inputs[0];
-    } else {
-      if (node->op == "Softmax" && runs_over_classes(*node, network.opset, shapes[output], classes))
-        node->op = "Identity";
-      return;
+      if (std::ranges::count(node->inputs, output) > 0 && node->op != "Shape") break;
+      continue;
     }
+    if (!find_operator(node->op)->keeps_values) return {&*node, axis};
+    if (axis && node->op == "Transpose" && node->attributes.contains("perm")) {
+      axis = axis_of(node->attributes.at("perm").integers.at(*axis),
+                     static_cast<int>(shapes[output].size()));
+    } else if (node->op == "Transpose" || shapes[node->inputs[0]] != shapes[output]) {
+      axis.reset();
+    }
+    output = node->inputs[0];
   }
+  return {};
 }
 
-Head head_of(const Network& network, const std::vector<Shape>& shapes) {
-  if (network.outputs.size() > 1) {
-    std::vector<std::string_view> names;
-    names.reserve(network.outputs.size());
-    for (const ValueNumber output : network.outputs) names.push_back(network.names[output]);
-    return objection(fmt::format("it has {} outputs, {}", names.size(), names));
-  }
-  const Shape& shape = shapes[network.outputs[0]];
-  if (shape.size() < 2 || shape[class_axis(shape)] < 2)
-    return objection(
-        fmt::format("its output, {}, has no axis of two or more classes", format_shape(shape)));
-  const int64_t classes = shape[class_axis(shape)];
-  const Node* source = RangeFinder(network, shapes).source(network.outputs[0]);
+void leave_out(Node& node) {
+  node.attributes[std::string(kLeftOut)].text = std::exchange(node.op, "Identity");
+}
+
+Head without_logits(const Network& network, const Node& source) {
+  return objection(
+      fmt::format("its output comes from {}, which gives no logits", network.describe(source)));
+}
+
+}  // namespace
+
+Head adopt_class_head(Network& network, ValueNumber output, int class_axis,
+                      const std::vector<Shape>& shapes) {
+  const int64_t classes = shapes[output][class_axis];
+  const auto [last, axis] = ending_of(network, output, class_axis, shapes);
+  const Node* source = RangeFinder(network, shapes).source(output);
   if (source == nullptr) return {};
   if (!is_one_of_ops(*source, {"Div", "Exp", "LogSoftmax", "Softmax"}))
-    return objection(
-        fmt::format("its output comes from {}, which gives no logits", network.describe(*source)));
+    return without_logits(network, *source);
   if (source->op.ends_with("Softmax") &&
-      !runs_over_classes(*source, network.opset, shapes[source->outputs[0]], classes)) {
+      !runs_over_classes(*source, network.opset, shapes[source->outputs[0]], classes,
+                         source == last ? axis : std::nullopt)) {
     return objection(
         fmt::format("{} does not run over the {} classes", network.describe(*source), classes));
   }
-  return {.gives_probabilities = source->op != "LogSoftmax"};
+  if (source != last || last->op != "Softmax")
+    return {.gives_probabilities = source->op != "LogSoftmax"};
+  leave_out(*last);
+  return {};
+}
+
+Head adopt_binary_head(Network& network, ValueNumber output, const std::vector<Shape>& shapes) {
+  Node* last = ending_of(network, output, {}, shapes).node;
+  if (last != nullptr && last->op == "Sigmoid") {
+    leave_out(*last);
+    return {};
+  }
+  const Node* source = RangeFinder(network, shapes).source(output);
+  return source != nullptr ? without_logits(network, *source) : Head();
 }
 
 }  // namespace tandem::imported

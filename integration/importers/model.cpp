@@ -30,8 +30,9 @@ Value value_of(const Weight& weight, const std::string& name, const Model::Optio
   return {tensor, type};
 }
 
-bool drops_out(const Node& node, int opset) {
-  return node.op == "Dropout" && (opset < 12 || node.input(2) != kAbsent);
+bool draws(const Node& node, int opset) {
+  return find_operator(node.op)->is_random ||
+         (node.op == "Dropout" && (opset < 12 || node.input(2) != kAbsent));
 }
 
 }  // namespace
@@ -61,8 +62,8 @@ Model::Model(std::shared_ptr<const Network> network, const Options& options)
         node.input(4) != kAbsent)
       state_.idle_statistics.insert(network_->names[node.inputs[4]]);
   }
-  const auto drops = [&](const Node& node) { return drops_out(node, network_->opset); };
-  if (std::ranges::any_of(network_->nodes, drops))
+  if (std::ranges::any_of(network_->nodes,
+                          [&](const Node& node) { return draws(node, network_->opset); }))
     state_.dropout_draws = surroundings_.draw = full({DType::kI64, {}}, 0, options.device);
 }
 
@@ -75,6 +76,15 @@ Values Model::operator()(const Values& inputs, Purpose purpose) {
   if (Tensor& draw = surroundings_.draw; draw.defined() && purpose == Purpose::kTraining)
     draw.assign(draw + scalar_like(1, draw));
   return outputs;
+}
+
+Network Model::present_network() const {
+  Network network = *network_;
+  for (Weight& weight : network.weights) {
+    const Value& value = weights_[weight.value];
+    if (!value.is_empty()) weight.array = Array::of(value.tensor()).to(weight.array.type);
+  }
+  return network;
 }
 
 Replay& Model::replay_for(const Values& inputs, Purpose purpose) {

@@ -31,6 +31,8 @@ class Model {
   // Under their names in the network. Some fixed tensors are on the CPU, whatever the device.
   const ModelState& state() const { return state_; }
 
+  // A copy of the network, with the values that its weights have now.
+  Network present_network() const;
   // Waits for the device. Throws InputError, which names the node, if a call so far has met an
   // index outside its table or divided an integer by 0.
   void require_no_fault() const { surroundings_.faults->throw_if_raised(); }

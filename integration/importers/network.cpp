@@ -203,6 +203,7 @@ void require_supported(const Network& network) {
   for (const auto& [op, use] : missing) {
     lines += fmt::format("\n  {}: {}{}", one_line(std::string(op)), name_of(network, *use.first),
                          use.count > 1 ? fmt::format(" and {} more", use.count - 1) : "");
+    if (!obstacle_to(op).empty()) lines += fmt::format(": {}", obstacle_to(op));
   }
   if (!missing.empty()) fail("these operators are not supported:{}", lines);
   if (network.opset < kLowestOpset || network.opset > kHighestOpset) {

@@ -20,7 +20,7 @@ using ValueNumber = int32_t;
 // For an optional operand that is left out.
 inline constexpr ValueNumber kAbsent = -1;
 
-// A single number is a list of one.
+// A single number is a list of one. In a list of texts, a comma follows each.
 struct Attribute {
   std::vector<int64_t> integers;
   std::vector<float> numbers;

@@ -6,8 +6,10 @@
 #include <unordered_map>
 
 #include "integration/importers/external_data.h"
+#include "integration/importers/onnx_branches.h"
 #include "integration/importers/onnx_functions.h"
 #include "integration/importers/operators/table.h"
+#include "integration/importers/stochastic_depth.h"
 #include "integration/importers/torch_export.h"
 #include "integration/importers/torch_script.h"
 #include "runtime/error.h"
@@ -82,6 +84,11 @@ class Reader {
       if (is_standard(set.domain()))
         network_.opset = static_cast<int>(std::clamp<int64_t>(set.version(), 0, INT32_MAX));
     }
+    for (const onnx::StringStringEntryProto& entry : model.metadata_props()) {
+      is_from_pytorch_ |= entry.key() == kAlignsWholeOutput;
+      if (entry.key() == class_key(network_.class_names.size()))
+        network_.class_names.push_back(entry.value());
+    }
     if (model.opset_import().empty()) fail("it names no opset, so it may be cut off");
   }
 
@@ -117,6 +124,7 @@ class Reader {
       part_named_copies(network_);
       doubt_folded_copies(network_);
     }
+    switch_off_stochastic_depth(network_);
     complete(network_);
     return std::move(network_);
   }
@@ -141,9 +149,11 @@ class Reader {
 
   // The schema refuses an attribute that the opset lacks, which would otherwise be ignored.
   void add_attributes(onnx::NodeProto& proto, Node& node) {
-    const onnx::OpSchema* schema = onnx::OpSchemaRegistry::Schema(node.op, network_.opset);
-    if (schema == nullptr) fail("opset {} has no such operator", network_.opset);
-    schema->Verify(proto);
+    if (node.op != kGate && node.op != kMerge) {
+      const onnx::OpSchema* schema = onnx::OpSchemaRegistry::Schema(node.op, network_.opset);
+      if (schema == nullptr) fail("opset {} has no such operator", network_.opset);
+      schema->Verify(proto);
+    }
     for (onnx::AttributeProto& given : *proto.mutable_attribute()) {
       Attribute& attribute = node.attributes[given.name()];
       attribute = {{given.ints().begin(), given.ints().end()},
@@ -151,6 +161,7 @@ class Reader {
                    given.s()};
       if (given.type() == onnx::AttributeProto::INT) attribute.integers = {given.i()};
       if (given.type() == onnx::AttributeProto::FLOAT) attribute.numbers = {given.f()};
+      for (const std::string& item : given.strings()) attribute.text += item + ",";
       if (given.has_t()) attribute.array = take_array(*given.mutable_t());
     }
     if (node.op == "Resize" && is_from_pytorch_)
@@ -241,6 +252,7 @@ std::vector<std::filesystem::path> external_data_files(const std::filesystem::pa
 Network read_onnx(const std::filesystem::path& path, const IsStored& as_first_version) {
   onnx::ModelProto model = parse(path);
   checked("its functions", [&] { inline_functions(model); });
+  inline_branches(*model.mutable_graph());
   return Reader(path, model).read(as_first_version);
 }
 

@@ -3,6 +3,7 @@
 #include <onnx/inliner/inliner.h>
 
 #include <algorithm>
+#include <functional>
 
 #include "integration/importers/network.h"
 #include "runtime/error.h"
@@ -56,6 +57,13 @@ class InlinedSize {
   std::map<Key, Function> functions_;
 };
 
+void for_each_in_branches(onnx::NodeProto& node,
+                          const std::function<void(onnx::NodeProto&)>& visit) {
+  for (onnx::AttributeProto& attribute : *node.mutable_attribute()) {
+    if (attribute.has_g()) std::ranges::for_each(*attribute.mutable_g()->mutable_node(), visit);
+  }
+}
+
 // The library's inliner ignores the defaults of a function's attributes. So each call gets a copy
 // of its function in which every attribute has its value.
 class AttributeBinder {
@@ -67,6 +75,7 @@ class AttributeBinder {
   }
 
   void bind(onnx::NodeProto& call) {
+    for_each_in_branches(call, [&](onnx::NodeProto& inner) { bind(inner); });
     const auto called = functions_.find(key(call.domain(), call.op_type(), call.overload()));
     if (called == functions_.end()) return;
     std::map<std::string, onnx::AttributeProto> values;
@@ -88,6 +97,7 @@ class AttributeBinder {
   // A reference to an attribute that has no value leaves the node without it.
   static void resolve(onnx::NodeProto& node,
                       const std::map<std::string, onnx::AttributeProto>& values) {
+    for_each_in_branches(node, [&](onnx::NodeProto& inner) { resolve(inner, values); });
     const auto written = node.attribute();
     node.clear_attribute();
     for (const onnx::AttributeProto& attribute : written) {

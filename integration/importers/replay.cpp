@@ -37,7 +37,16 @@ class Folder final : public Recorder {
   int64_t& bytes_;
 };
 
+// Whether it is in the branch of an If that is not taken, whose values stay undefined.
+bool is_skipped(const Node& node, const Values& inputs) {
+  for (size_t i = 0; i < inputs.size() && (i == 0 || node.op != kMerge); ++i) {
+    if (node.inputs[i] != kAbsent && !inputs[i].defined()) return true;
+  }
+  return false;
+}
+
 bool is_foldable(const Node& node, const Values& inputs) {
+  if (find_operator(node.op)->is_random) return false;
   for (size_t i = 0; i < inputs.size(); ++i) {
     if (inputs[i].defined() && !inputs[i].is_constant() &&
         !has_input(find_operator(node.op)->unread, i))
@@ -68,12 +77,15 @@ Values Replay::run(Values values, const Surroundings& surroundings) {
     return values[value].defined() ? values[value] : kept_[value];
   };
   const auto keep_if_constant = [&](ValueNumber value) {
-    if (!has_run_ && value != kAbsent && read(value).is_constant()) kept_[value] = read(value);
+    if (!has_run_ && value != kAbsent && read(value).defined() && read(value).is_constant())
+      kept_[value] = read(value);
   };
   const auto run_one = [&](size_t id, const Node& node) {
     Values inputs;
     for (const ValueNumber input : node.inputs)
       inputs.push_back(input == kAbsent ? Value() : read(input));
+    if (!has_run_) is_folded_[id] = is_skipped(node, inputs);
+    if (is_folded_[id]) return;
     if (!has_run_) is_folded_[id] = is_foldable(node, inputs);
     if (!is_folded_[id]) std::ranges::for_each(node.inputs, keep_if_constant);
     const auto call = [&](Values given) { return run_node(node, std::move(given), surroundings); };
@@ -81,6 +93,10 @@ Values Replay::run(Values values, const Surroundings& surroundings) {
                      : fixed_batch_
                          ? fixed_batch_->run_node(node, network_.opset, std::move(inputs), call)
                          : call(std::move(inputs));
+    if (node.op == kGate && !results[0].defined()) {
+      is_folded_[id] = true;
+      return;
+    }
     results.resize(node.outputs.size());
     for (size_t i = 0; i < results.size(); ++i) {
       if (node.outputs[i] == kAbsent) continue;

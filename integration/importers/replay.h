@@ -5,7 +5,7 @@
 namespace tandem::imported {
 
 // Runs a network's nodes in turn, on inputs of one list of shapes. The first run folds every node
-// whose operands are constants, and later runs skip those.
+// whose operands are constants or whose branch is not taken, and later runs skip those.
 class Replay {
  public:
   explicit Replay(const Network& network, std::optional<FixedBatch> fixed_batch = {});

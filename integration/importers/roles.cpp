@@ -13,6 +13,8 @@ struct Uses {
   // As its weight, bias, scale or table.
   bool is_taken_by_layer = false;
   bool is_taken_by_norm = false;
+  // As a piece of such a weight.
+  bool may_be_joined = false;
   bool is_statistic = false;
   bool is_filter = false;
   int64_t index_limit = 0;
@@ -103,7 +105,11 @@ class UseFinder {
       use.is_taken_by_layer |= takes_as_weight(node, i);
       use.is_taken_by_norm |= i > 0 && node.op.ends_with("Normalization");
       use.is_statistic |= has_input(op.statistics, i);
-      use.is_filter |= i == 1 && node.op == "Conv";
+      use.is_filter |= i == 1 && node.op.starts_with("Conv");
+      use.may_be_joined |= op.takes_joined_weights && has_input(op.learned, i);
+      const bool passes_on = node.op == "Concat" || (i == 0 && op.keeps_values);
+      if (passes_on && node.outputs[0] != kAbsent && uses_[node.outputs[0]].may_be_joined)
+        use.may_be_joined = use.is_taken_by_layer = true;
       if (i == 0 && op.keeps_values && node.outputs[0] != kAbsent) {
         const Uses& later = uses_[node.outputs[0]];
         use.is_taken_by_layer |= later.is_taken_by_layer;

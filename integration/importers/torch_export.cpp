@@ -28,6 +28,9 @@ const Wiring* wiring_of(const Node& node, const TorchCall& call) {
       {"linear", "Add", {kNoArgument, 2}},
       {"addmm", "Gemm", {1, 2, 0}},
       {"conv", "Conv", {0, 1, 2}},
+      {"conv", "ConvTranspose", {0, 1, 2}},
+      {"group_norm", "GroupNormalization", {0, 2, 3}},
+      {"rms_norm", "RMSNormalization", {0, 2}},
       {"layer_norm", "LayerNormalization", {0, 2, 3}},
       {"batch_norm", "BatchNormalization", {0, 1, 2, 3, 4}},
       {"instance_norm", "InstanceNormalization", {0, 1, 2}},
@@ -169,11 +172,16 @@ class Adopter {
 
   // Only a bias of zeros is ever dropped.
   void restore_bias(Node& node, const TorchCall& call, const Wiring& wiring) {
-    if ((node.op != "Conv" && node.op != "Gemm") || node.input(2) != kAbsent) return;
+    if ((!node.op.starts_with("Conv") && node.op != "Gemm") || node.input(2) != kAbsent) return;
     const TorchTensor* bias = find(by_placeholder_, call.value_at(wiring.arguments[2]));
     const Weight* weight = weight_of(node.input(1));
     if (bias == nullptr || weight == nullptr || weight->array.shape.size() < 2) return;
-    const int64_t size = weight->array.shape[call.op == "addmm" ? 1 : 0];
+    int64_t size = weight->array.shape[call.op == "addmm" ? 1 : 0];
+    if (node.op == "ConvTranspose") {
+      const auto groups = node.attributes.find("group");
+      size = count_elements({weight->array.shape[1],
+                             groups != node.attributes.end() ? groups->second.integers.at(0) : 1});
+    }
     if (size > weight->array.size()) return;
     const DType type = weight->array.type;
     node.inputs.resize(3);

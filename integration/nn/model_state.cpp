@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "ops/core/tensor_impl.h"
 #include "runtime/error.h"
 
 namespace tandem {
@@ -44,6 +45,8 @@ ModelState with_roles(const ModelState& state, const RoleRequest& request) {
   ModelState result{.statistics = state.statistics};
   for (size_t i = 0; i < state.learned.size(); ++i)
     (roles[i] == TensorRole::kLearned ? result.learned : result.fixed).push_back(state.learned[i]);
+  // With no tape, what lies before the first learned tensor saves nothing.
+  for (const NamedTensor& entry : result.fixed) entry.tensor.impl()->tape = {};
   return result;
 }
 

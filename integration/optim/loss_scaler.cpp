@@ -1,9 +1,8 @@
 #include "integration/optim/loss_scaler.h"
 
-#include <deque>
+#include <functional>
 
-#include "ops/core/apply.h"
-#include "runtime/scoped_value.h"
+#include "integration/optim/updating.h"
 
 namespace tandem {
 namespace {
@@ -25,22 +24,12 @@ Tensor LossScaler::scaled(const Tensor& loss) const {
 }
 
 Tensor LossScaler::update(TensorSpan gradients) {
-  const NoGrad no_grad;
-  const LayerName name("loss_scale");
-  const ScopedValue phase(op_context().origin.phase, Phase::kUpdate);
+  const Updating scope("loss_scale");
   const auto constant = [&](float value) { return full({}, value, scale_.device()); };
   const Tensor zero = constant(0);
 
   // One infinity or NaN anywhere leaves the total not finite.
-  std::deque<Tensor> terms{zero};
-  for (const Tensor& gradient : gradients) {
-    if (gradient.defined()) terms.push_back(sum(gradient));
-  }
-  // A tree, since each kernel of a chain would wait for the one before.
-  for (; terms.size() > 1; terms.erase(terms.begin(), terms.begin() + 2)) {
-    terms.push_back(terms[0] + terms[1]);
-  }
-  const Tensor& total = terms[0];
+  const Tensor total = total_over(gradients, scale_.device(), std::identity());
   const Tensor is_finite = equal(total * 0, zero);
   Tensor unscale = where(is_finite, 1 / scale_, zero);
 

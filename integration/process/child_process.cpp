@@ -100,8 +100,14 @@ ChildEnd ChildProcess::wait() {
 }
 
 void ChildProcess::kill() {
+  const bool was_alive = !end_;
   send(SIGKILL);
   reap(0);
+  // Behind a wrapper script, the real work holds its memory a little longer.
+  constexpr double kMostSeconds = 2;
+  for (const Stopwatch clock;
+       was_alive && leads_group_ && ::kill(-id_, 0) == 0 && clock.seconds() < kMostSeconds;)
+    std::this_thread::sleep_for(std::chrono::milliseconds(5));
 }
 
 void ChildProcess::pause() const {

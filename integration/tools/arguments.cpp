@@ -200,6 +200,8 @@ Arguments read_arguments(Command command, std::vector<Option> options,
       fail("--train contradicts --only-inference: leave one out");
     arguments.options.only_inference = !mode.trains;
   }
+  if (TrainOptions& given = arguments.options; given.only_inference && given.data.empty())
+    std::swap(given.data, given.validation_data);
   // Each side checks its own flags, which another build may read differently.
   if (arguments.command == Command::kCompare) return arguments;
   if (runs_model(arguments.command)) take_defaults_from_model(mode, arguments.options);

@@ -14,7 +14,7 @@ namespace tandem {
 namespace {
 
 std::string describe_epoch(const TrainOptions& options, const EpochTotals& epoch,
-                           const Fields& inputs) {
+                           const Fields& inputs, const Objective& objective) {
   const std::string_view unit = profiler::rate_unit(are_images(inputs));
   const auto& [training, validation] = epoch;
   std::string text;
@@ -25,23 +25,31 @@ std::string describe_epoch(const TrainOptions& options, const EpochTotals& epoch
   if (validation.images == 0) return text;
   text += fmt::format("{} loss {:.4f}, ", text.empty() ? "inference" : "; validation",
                       validation.loss());
-  if (options.accuracy) {
-    text += fmt::format("top-1 {:.2f}%, top-5 {:.2f}% of {} {}, ", 100 * validation.top1(),
-                        100 * validation.top5(), validation.images,
-                        are_images(inputs) ? "images" : "samples");
-  }
+  const bool has_one_label = objective.labels && objective.labels->type.elements() == 1;
+  const std::string scored = fmt::format("of {} {}, ", validation.targets,
+                                         !has_one_label       ? "labels"
+                                         : are_images(inputs) ? "images"
+                                                              : "samples");
+  if (options.accuracy && objective.kind == LossKind::kCrossEntropy)
+    text += fmt::format("top-1 {:.2f}%, top-5 {:.2f}% {}", 100 * validation.top1(),
+                        100 * validation.top5(), scored);
+  if (options.accuracy && objective.kind == LossKind::kBce)
+    text += fmt::format("accuracy {:.2f}% {}", 100 * validation.top1(), scored);
   return fmt::format("{}{} {}", text, figure(validation.images_per_second()), unit);
 }
 
 std::string describe_run(const TrainOptions& options, const RunResult& result) {
   const Device device = options.device;
-  return fmt::format(
-      "{}, {} mode, batch {}, {}, {} classes, {}{}, {} on {}, {}", options.model,
-      mode_name(options.compile), options.batch_size, describe_sample(result.inputs),
-      result.classes, precision_name(options.dtype), uses_tf32(options) ? " with TF32" : "",
-      target_of(device).uses_host_threads ? fmt::format("{} threads", cpu_threads())
-                                          : device.backend().hardware(),
-      device.name(), result.data_format.empty() ? "one random batch" : result.data_format);
+  const int64_t batches = options.only_inference ? 1 : options.update.batches_in_step;
+  return fmt::format("{}, {} mode, batch {}{}, {}, {}, {}{}, {} on {}, {}", options.model,
+                     mode_name(options.compile), options.batch_size,
+                     batches > 1 ? fmt::format(" x {}", batches) : "",
+                     describe_sample(result.inputs), result.objective.describe(),
+                     precision_name(options.dtype), uses_tf32(options) ? " with TF32" : "",
+                     target_of(device).uses_host_threads ? fmt::format("{} threads", cpu_threads())
+                                                         : device.backend().hardware(),
+                     device.name(),
+                     result.data_format.empty() ? "one random batch" : result.data_format);
 }
 
 std::string describe_startup(const RunResult& result) {
@@ -82,7 +90,8 @@ void print_run(const TrainOptions& options, const RunResult& result) {
                              result.stats.kernels));
   }
   if (!options.counts_epochs() && result.outcome == Outcome::kFinished) {
-    row("Mean", describe_epoch(options, result.progress.epochs.back(), result.inputs));
+    row("Mean",
+        describe_epoch(options, result.progress.epochs.back(), result.inputs, result.objective));
   }
   if (!options.data.empty()) {
     row("Data",
@@ -132,8 +141,10 @@ void leave_files_to_rank_0(TrainOptions& options, Team& team) {
 }
 
 RunResult train_in_team(TrainOptions& options, const std::optional<Placement>& placement) {
-  const auto print_epoch = [&](int64_t epoch, const EpochTotals& totals, const Fields& inputs) {
-    if (options.rank == 0) say("Epoch {}: {}\n", epoch, describe_epoch(options, totals, inputs));
+  const auto print_epoch = [&](int64_t epoch, const EpochTotals& totals, const Fields& inputs,
+                               const Objective& objective) {
+    if (options.rank == 0)
+      say("Epoch {}: {}\n", epoch, describe_epoch(options, totals, inputs, objective));
   };
   Team team(placement);
   try {

@@ -32,7 +32,7 @@ StepSketches watch_step(TrainOptions options, const Workload& workload, const st
   const Batch batch = feed.batch(0);
   return sketch_step(learner.model(), [&] {
     if (task == Task::kTraining) {
-      learner.train(batch, options.sgd.learning_rate);
+      learner.train(batch, options.update.base_rate());
     } else {
       learner.infer(batch);
     }

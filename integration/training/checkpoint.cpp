@@ -17,19 +17,15 @@ constexpr const char* kRecordKey = "tandem_run";
 constexpr const char* kChecksumKey = "tandem_checksum";
 
 // Under their names in the file.
-NamedTensors state_of(const Sgd& optimizer) {
-  NamedTensors state;
-  for (const auto& [name, tensor] : optimizer.velocities()) {
-    state.push_back({fmt::format("{}velocity.{}", kOptimizerPrefix, name), tensor});
-  }
-  for (const auto& [name, tensor] : optimizer.loss_scaling()) {
-    state.push_back({fmt::format("{}loss_scaling.{}", kOptimizerPrefix, name), tensor});
-  }
+NamedTensors state_of(const Optimizer& optimizer) {
+  NamedTensors state = optimizer.state();
+  for (NamedTensor& entry : state) entry.name.insert(0, kOptimizerPrefix);
   return state;
 }
 
 Json encode(const PassTotals& pass) {
   return {{"images", pass.images},
+          {"targets", pass.targets},
           {"loss_sum", pass.loss_sum},
           {"top1_hits", pass.top1_hits},
           {"top5_hits", pass.top5_hits},
@@ -64,6 +60,7 @@ PassTotals decode_pass(const Json& json) {
   const Json& loss = json.at("loss_sum");
   return {
       .images = count_at(json, "images"),
+      .targets = count_at(json, json.contains("targets") ? "targets" : "images"),
       .loss_sum = loss.is_null() ? std::numeric_limits<double>::quiet_NaN() : loss.get<double>(),
       .top1_hits = count_at(json, "top1_hits"),
       .top5_hits = count_at(json, "top5_hits"),
@@ -95,7 +92,7 @@ int version_of(const SafetensorsReader& file) {
 }  // namespace
 
 void write_checkpoint(const std::filesystem::path& path, const RunRecord& record,
-                      const ModelState& model, int64_t batches_tracked, const Sgd* optimizer,
+                      const ModelState& model, int64_t batches_tracked, const Optimizer* optimizer,
                       const ClassNames& class_names) {
   SafetensorsWriter file;
   add_weights(file, model, batches_tracked);
@@ -115,7 +112,7 @@ void write_checkpoint(const std::filesystem::path& path, const RunRecord& record
   file.write(path, metadata);
 }
 
-std::optional<std::string> first_not_finite(const ModelState& model, const Sgd* optimizer) {
+std::optional<std::string> first_not_finite(const ModelState& model, const Optimizer* optimizer) {
   for (const NamedTensors& state : {model.learned, model.statistics,
                                     optimizer != nullptr ? state_of(*optimizer) : NamedTensors()}) {
     for (const auto& [name, tensor] : state) {
@@ -179,7 +176,7 @@ std::optional<int> first_version_of(const SafetensorsReader& file) {
   return began_earlier ? 1 : version_of(file);
 }
 
-void load_optimizer(const SafetensorsReader& file, Sgd& optimizer) {
+void load_optimizer(const SafetensorsReader& file, Optimizer& optimizer) {
   for (auto& [name, tensor] : state_of(optimizer)) load_tensor(file, name, tensor);
 }
 

@@ -34,11 +34,11 @@ struct RunRecord {
 
 // `optimizer` may be null.
 void write_checkpoint(const std::filesystem::path& path, const RunRecord& record,
-                      const ModelState& model, int64_t batches_tracked, const Sgd* optimizer,
+                      const ModelState& model, int64_t batches_tracked, const Optimizer* optimizer,
                       const ClassNames& class_names = {});
 
 // The name of the first tensor of a checkpoint that would hold a NaN or an infinity.
-std::optional<std::string> first_not_finite(const ModelState& model, const Sgd* optimizer);
+std::optional<std::string> first_not_finite(const ModelState& model, const Optimizer* optimizer);
 
 // Also true of a checkpoint that is damaged or cut off.
 bool is_checkpoint(const std::filesystem::path& path);
@@ -50,7 +50,7 @@ std::unique_ptr<SafetensorsReader> open_weights(const std::filesystem::path& pat
 RunRecord read_run_record(const SafetensorsReader& file);
 // The version in which the file's run began. Empty for a file that is no checkpoint.
 std::optional<int> first_version_of(const SafetensorsReader& file);
-void load_optimizer(const SafetensorsReader& file, Sgd& optimizer);
+void load_optimizer(const SafetensorsReader& file, Optimizer& optimizer);
 
 // Such as "--lr was 0.1 and is now 0.2", for each setting in both. Empty if they all agree.
 std::string describe_changes(const Settings& before, const Settings& now);

@@ -38,6 +38,8 @@ int64_t stored_classes_or(const Workload& workload, int64_t fallback) {
 
 int64_t choose_classes(const TrainOptions& options, const Workload& workload) {
   if (options.classes) return *options.classes;
+  if (workload.dataset && options.loss.kind() != LossKind::kCrossEntropy)
+    return imported::count_elements(workload.dataset->train->label_shape());
   if (workload.dataset && !workload.dataset->may_have_more_classes && !has_matched_names(workload))
     return workload.dataset->classes;
   return stored_classes_or(workload, workload.architecture->default_classes);
@@ -60,7 +62,7 @@ std::string why_head_is_fresh(const TrainOptions& options, const Workload& workl
 }
 
 void require_classes_of_file(const TrainOptions& options, const Workload& workload) {
-  if (options.classes.value_or(workload.classes) != workload.classes) {
+  if (workload.classes > 0 && options.classes.value_or(workload.classes) != workload.classes) {
     fail("--num-classes is {}, but {} has {}: export it with a head of that size", *options.classes,
          options.model, workload.classes);
   }

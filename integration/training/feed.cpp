@@ -18,10 +18,12 @@ std::shared_ptr<const Split> choose_split(const Workload& workload, Task task) {
   return task == Task::kInference && dataset.validation ? dataset.validation : dataset.train;
 }
 
-int64_t count_steps(const TrainOptions& options, const Split* split) {
-  if (split == nullptr) return options.max_epoch_steps.value_or(kRandomEpochSteps);
-  const int64_t steps = ceil_div(split->size(), options.batch_size * options.ranks);
-  return std::min(steps, options.max_epoch_steps.value_or(steps));
+int64_t count_batches(const TrainOptions& options, const Split* split, int64_t batches_in_step) {
+  if (split == nullptr)
+    return options.max_epoch_steps.value_or(kRandomEpochSteps) * batches_in_step;
+  const int64_t batches = ceil_div(split->size(), options.batch_size * options.ranks);
+  return options.max_epoch_steps ? std::min(batches, *options.max_epoch_steps * batches_in_step)
+                                 : batches;
 }
 
 }  // namespace
@@ -33,6 +35,7 @@ Feed::Feed(const TrainOptions& options, const Workload& workload, Task task)
           .role = task == Task::kTraining ? LoaderRole::kTraining : LoaderRole::kValidation,
           .batch_size = options.batch_size,
           .inputs = workload.inputs,
+          .labels = workload.objective.labels,
           .shuffle = workload.shuffles,
           .augment = options.augment,
           .skips_unreadable = !options.only_inference || !options.gives_answers,
@@ -41,76 +44,96 @@ Feed::Feed(const TrainOptions& options, const Workload& workload, Task task)
           .rank = options.rank,
           .ranks = options.ranks},
       split_(choose_split(workload, task)),
-      steps_per_epoch_(count_steps(options, split_.get())) {}
+      batches_in_step_(task == Task::kTraining ? options.update.batches_in_step : 1),
+      batches_per_epoch_(count_batches(options, split_.get(), batches_in_step_)) {}
 
-int64_t Feed::rows(int64_t step) const {
+int64_t Feed::steps_per_epoch() const { return ceil_div(batches_per_epoch_, batches_in_step_); }
+
+std::ranges::iota_view<int64_t, int64_t> Feed::batches_of(int64_t step) const {
+  const int64_t before_epoch = step / steps_per_epoch() * batches_per_epoch_;
+  const int64_t first = step % steps_per_epoch() * batches_in_step_;
+  return std::views::iota(before_epoch + first,
+                          before_epoch + std::min(first + batches_in_step_, batches_per_epoch_));
+}
+
+int64_t Feed::rows_in_step(int64_t step) const {
+  const auto batches = batches_of(step);
+  return (batches.back() - batches.front()) * rows(0) + rows(batches.back());
+}
+
+int64_t Feed::rows(int64_t number) const {
   const int64_t most = loader_options_.batch_size;
   if (!split_) return most;
-  const int64_t left = split_->size() - step % steps_per_epoch_ * most * loader_options_.ranks;
+  const int64_t left = split_->size() - number % batches_per_epoch_ * most * loader_options_.ranks;
   return std::min(most, ceil_div(left, loader_options_.ranks));
 }
 
-Batch Feed::batch(int64_t step) {
+Batch Feed::batch(int64_t number) {
   if (!split_) {
     if (!fixed_) fixed_ = random_batch();
     return *fixed_;
   }
   const bool is_ahead =
-      std::exchange(ahead_, Ahead::kNothing) == Ahead::kCopying && step == loaded_step_;
-  if (!is_ahead) load(step);
-  Tensors inputs;
-  for (const HostTensor& host : host_->inputs) {
-    inputs.push_back(is_ahead ? stages_[inputs.size()].take()
-                              : Tensor::from_memory(host.type, host.bytes.data(), device_));
+      std::exchange(ahead_, Ahead::kNothing) == Ahead::kCopying && number == loaded_number_;
+  if (!is_ahead) load(number);
+  // A loss without labels is one number for the batch, which padding would spoil.
+  const int64_t kept =
+      loader_options_.labels ? rows(number) : std::max<int64_t>(host_->real_rows, 1);
+  Tensors tensors;
+  for (const auto& [name, type, bytes] : host_->tensors) {
+    const bool is_staged = is_ahead && tensors.size() < stages_.size() && kept == type.dim(0);
+    tensors.push_back(
+        is_staged ? stages_[tensors.size()].take()
+                  : Tensor::from_memory(Field{name, type}.for_rows(kept), bytes.data(), device_));
   }
-  Batch batch = make_batch(std::move(inputs), host_->labels, host_->real_rows);
-  if (!target_of(device_).uses_host_memory && (step + 1) % steps_per_epoch_ != 0)
-    reserve_stages(step + 1);
+  Batch batch = make_batch(tensors, host_->real_rows);
+  if (!target_of(device_).uses_host_memory && (number + 1) % batches_per_epoch_ != 0)
+    reserve_stages(number + 1);
   return batch;
 }
 
-void Feed::reserve_stages(int64_t step) {
+void Feed::reserve_stages(int64_t number) {
   const Fields& inputs = workload_.inputs;
   for (size_t i = 0; i < inputs.size(); ++i) {
     if (i == stages_.size()) stages_.emplace_back(device_, inputs[i].for_rows(rows(0)).bytes());
-    stages_[i].reserve(inputs[i].for_rows(rows(step)));
+    stages_[i].reserve(inputs[i].for_rows(rows(number)));
   }
   ahead_ = Ahead::kReserved;
 }
 
 void Feed::copy_ahead() {
   if (ahead_ != Ahead::kReserved || interrupt_requested()) return;
-  load(loaded_step_ + 1);
-  for (size_t i = 0; i < stages_.size(); ++i) stages_[i].start_copy(host_->inputs[i].bytes.data());
+  load(loaded_number_ + 1);
+  for (size_t i = 0; i < stages_.size(); ++i) stages_[i].start_copy(host_->tensors[i].bytes.data());
   ahead_ = Ahead::kCopying;
 }
 
-void Feed::load(int64_t step) {
+void Feed::load(int64_t number) {
   if (!loader_) loader_ = std::make_unique<Loader>(split_, loader_options_);
-  if (host_ == nullptr || step != loaded_step_ + 1 || step % steps_per_epoch_ == 0) {
-    loader_->start(step / steps_per_epoch_, step % steps_per_epoch_);
+  if (host_ == nullptr || number != loaded_number_ + 1 || number % batches_per_epoch_ == 0) {
+    loader_->start(number / batches_per_epoch_, number % batches_per_epoch_);
   }
   host_ = loader_->next();
-  loaded_step_ = step;
-  TANDEM_CHECK(host_ != nullptr && std::ssize(host_->labels) == rows(step));
+  loaded_number_ = number;
+  TANDEM_CHECK(host_ != nullptr && host_->tensors[0].type.dim(0) == rows(number));
 }
 
-Batch Feed::make_batch(Tensors inputs, std::vector<int64_t> labels, int64_t real_rows) const {
-  Tensor on_device =
-      Tensor::from_memory({DType::kI64, {std::ssize(labels)}}, labels.data(), device_);
-  for (size_t i = 0; i < inputs.size(); ++i)
-    label_tensor(inputs[i], {workload_.inputs[i].name, Role::kInputs});
-  label_tensor(on_device, {"labels", Role::kInputs});
-  labels.resize(real_rows);
-  return {std::move(inputs), std::move(on_device), std::move(labels)};
+Batch Feed::make_batch(const Tensors& tensors, int64_t real_rows) const {
+  Batch batch{.labels = loader_options_.labels ? tensors.back() : Tensor(), .real_rows = real_rows};
+  if (batch.labels.defined()) label_tensor(batch.labels, {"labels", Role::kInputs});
+  for (const Field& input : workload_.inputs) {
+    batch.inputs.push_back(tensors[batch.inputs.size()]);
+    label_tensor(batch.inputs.back(), {input.name, Role::kInputs});
+  }
+  return batch;
 }
 
 Batch Feed::random_batch() const {
   Random random{loader_options_.seed + loader_options_.rank};
-  Tensors inputs = workload_.random_inputs(rows(0), random.bits(), device_);
-  std::vector<int64_t> labels(rows(0));
-  for (int64_t& label : labels) label = random.below(workload_.classes);
-  return make_batch(std::move(inputs), std::move(labels), rows(0));
+  Tensors tensors = workload_.random_inputs(rows(0), random.bits(), device_);
+  if (loader_options_.labels)
+    tensors.push_back(workload_.objective.random_labels(rows(0), random, device_));
+  return make_batch(tensors, rows(0));
 }
 
 }  // namespace tandem

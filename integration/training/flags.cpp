@@ -46,6 +46,10 @@ void add_data_flags(const FlagGroup& flags, TrainOptions& options) {
   flags
       .path("--data", "Image folders, CIFAR, IDX or .safetensors (one random batch)", &options.data)
       .bears_on(kReport);
+  flags
+      .path("--val-data", "Validation data, in any of those formats (that of --data)",
+            &options.validation_data)
+      .bears_on(kReport);
   flags.integer("-j,--workers", "Threads that load data; 0 is automatic (0)",
                 &options.loader_threads, 0, kMaxThreads);
   flags
@@ -141,16 +145,8 @@ void add_learning_flags(const FlagGroup& flags, TrainOptions& options) {
   flags.ordered("--learn", "PATTERN", "Learn the tensors whose names match, such as 'fc.*'",
                 role(true));
   flags.ordered("--freeze", "PATTERN", "Hold them fixed; the last match wins", role(false));
-  flags.number("--lr", "Learning rate (0.01)", &options.sgd.learning_rate).bears_on(kRecipe);
-  flags.number("--momentum", "SGD's momentum (0.9)", &options.sgd.momentum, 1).bears_on(kRecipe);
-  flags.number("--weight-decay", "Over all that is learned (1e-4)", &options.sgd.weight_decay)
-      .bears_on(kRecipe);
-  flags
-      .text("--lr-schedule", "NAME", "constant, cosine or step (constant)",
-            [&](const std::string& name) { options.schedule = parse_schedule(name); })
-      .bears_on(kRecipe, format_as(options.schedule));
-  flags.number("--label-smoothing", "Of the training loss (0)", &options.label_smoothing, 1)
-      .bears_on(kRecipe);
+  add_loss_flags(flags, options.loss);
+  add_update_flags(flags, options.update);
   flags.boolean("--run-step", "Update the weights (yes)", &options.run_step).bears_on(kRecipe);
   flags.boolean("--track-bn-stats", "Update the running statistics (yes)", &options.track_bn_stats)
       .bears_on(kRecipe);
@@ -257,7 +253,7 @@ void add_memory_flags(const FlagGroup& flags, TrainOptions& options) {
 }
 
 void add_file_flags(const FlagGroup& flags, TrainOptions& options) {
-  flags.path("--save", "Write the weights as safetensors", &options.save);
+  flags.path("--save", "Write the weights as safetensors, or the model as .onnx", &options.save);
   flags.path("--checkpoint", "Write all that --resume needs, each epoch and on Ctrl-C",
              &options.checkpoint);
   flags.boolean("--overwrite", "Let --checkpoint replace one that is not being resumed (no)",

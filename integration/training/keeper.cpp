@@ -1,12 +1,21 @@
 #include "integration/training/keeper.h"
 
+#include "integration/importers/onnx_file.h"
 #include "integration/training/checkpoint_paths.h"
+#include "integration/training/output_names.h"
 
 namespace tandem {
 
 Keeper::Keeper(const TrainOptions& options, const Workload& workload, Team& team, Learner& learner,
                RunRecord& record)
     : options_(options), workload_(workload), team_(team), learner_(learner), record_(record) {
+  if (const ModelState& state = learner.state(); names_onnx_file(options.save)) {
+    int64_t bytes = 0;
+    for (const NamedTensors* group : {&state.learned, &state.fixed, &state.statistics}) {
+      for (const NamedTensor& entry : *group) bytes += entry.tensor.type().bytes();
+    }
+    imported::require_room_in_onnx(bytes);
+  }
   const std::string own = options.save.empty() && options.checkpoint.empty() ? "" : "yes";
   has_files_ = team.exchange(own) != std::vector<std::string>(team.size());
 }
@@ -50,6 +59,8 @@ void Keeper::write_checkpoint_to(const std::filesystem::path& path) {
 
 void Keeper::write_weights() {
   if (options_.save.empty()) return;
+  if (names_onnx_file(options_.save))
+    return imported::write_onnx(options_.save, workload_.network_of(learner_.model()));
   tandem::write_weights(options_.save, learner_.state(), learner_.batches_tracked(),
                         workload_.class_names);
 }

@@ -3,7 +3,9 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cmath>
 #include <functional>
+#include <numeric>
 
 #include "graph/compile/room.h"
 #include "integration/training/weights.h"
@@ -19,6 +21,26 @@ CompileOptions compile_options(const TrainOptions& options) {
   CompileOptions compile = options.compile;
   compile.memory.seed = Random{options.seed, static_cast<uint64_t>(options.rank)}.bits();
   return compile;
+}
+
+Tensors tensors_of(const Batch& batch) {
+  Tensors tensors = batch.inputs;
+  if (batch.labels.defined()) tensors.push_back(batch.labels);
+  return tensors;
+}
+
+PassTotals totals_of(const Tensors& scores, const Batch& batch) {
+  const auto total = [&](size_t score) {
+    if (score >= scores.size()) return 0.0;
+    const std::vector<float> values = scores[score].values();
+    return std::accumulate(values.begin(), values.begin() + batch.real_rows, 0.0);
+  };
+  const auto count = [&](size_t score) -> int64_t { return std::llround(total(score)); };
+  const int64_t rows = batch.real_rows;
+  if (!batch.labels.defined())
+    return {rows, rows, rows > 0 ? scores[0].item() * static_cast<double>(rows) : 0};
+  return {rows, count(Objective::kTargets), total(Objective::kLossSum), count(Objective::kTop1Hits),
+          count(Objective::kTop5Hits)};
 }
 
 }  // namespace
@@ -45,22 +67,27 @@ Learner::Learner(const TrainOptions& options, const Workload& workload, float br
     fail("{} has nothing to learn: name a tensor with --learn, or give --only-inference",
          options.model);
   if (options.run_step && !options.only_inference) {
-    SgdOptions sgd = options.sgd;
-    sgd.loss_scaling = options.dtype == DType::kF16;
-    optimizer_.emplace(state_.learned, sgd);
+    optimizer_ = options.update.optimizer_for(state_.learned, options.dtype == DType::kF16);
   }
 }
 
 void Learner::prepare(Task task, int64_t rows) {
   if (prepared_.contains({task, rows})) return;
   runner(task).expect_bytes(bytes_beside(rows));
-  runner(task).prepare(input_types(task, rows), options_.device);
+  runner(task).prepare(input_types(rows), options_.device);
   prepared_.emplace(task, rows);
+}
+
+void Learner::prepare_to_accumulate(int64_t rows) {
+  std::vector<TensorType> types = input_types(rows);
+  types.emplace_back();
+  training_.expect_bytes(bytes_beside(rows));
+  training_.prepare(types, options_.device);
 }
 
 StepStats Learner::plan(Task task, int64_t rows, bool tunes) {
   runner(task).expect_bytes(bytes_beside(rows));
-  return runner(task).plan(input_types(task, rows), options_.device, tunes);
+  return runner(task).plan(input_types(rows), options_.device, tunes);
 }
 
 Function Learner::step_of(Task task) {
@@ -68,11 +95,11 @@ Function Learner::step_of(Task task) {
       task == Task::kTraining ? &Learner::training_step : &Learner::inference_step, this);
 }
 
-std::vector<TensorType> Learner::input_types(Task task, int64_t rows) const {
+std::vector<TensorType> Learner::input_types(int64_t rows) const {
   std::vector<TensorType> types;
   types.reserve(workload_.inputs.size() + 1);
   for (const Field& input : workload_.inputs) types.push_back(input.for_rows(rows));
-  if (task == Task::kTraining) types.emplace_back(DType::kI64, Shape{rows});
+  if (workload_.objective.labels) types.push_back(workload_.objective.labels->for_rows(rows));
   return types;
 }
 
@@ -80,21 +107,26 @@ int64_t Learner::bytes_beside(int64_t rows) const {
   // The learning rate, and the losses and quantisers' state of the other steps.
   constexpr int64_t kSmallTensors = 256 << 10;
   const bool validates = !options_.only_inference && options_.validate && options_.counts_epochs();
-  const int64_t batch = rows * (bytes_in_row(workload_.inputs) + int64_t{sizeof(int64_t)});
-  // Validation keeps its logits, for a short last batch too. Each task keeps its random batch, and
-  // on a GPU the next batch of data arrives during a step.
-  const int64_t logits = validates ? 2 * rows * workload_.classes * int64_t{sizeof(float)} : 0;
+  const std::optional<Field>& labels = workload_.objective.labels;
+  const int64_t batch =
+      rows * (bytes_in_row(workload_.inputs) + (labels ? labels->type.bytes() : 0));
+  // Validation may keep its predictions, for a short last batch too. Each task keeps its random
+  // batch, and on a GPU the next batch of data arrives during a step.
+  const int64_t values = keeps_predictions_ ? labels->type.elements() *
+                                                  std::max<int64_t>(workload_.objective.classes, 1)
+                                            : 0;
+  const int64_t predictions = validates ? 2 * rows * values * int64_t{sizeof(float)} : 0;
   const int64_t batches = !workload_.dataset                             ? int{validates}
                           : !target_of(options_.device).uses_host_memory ? 1 + int{validates}
                                                                          : 0;
-  return kSmallTensors + logits + batches * batch;
+  return kSmallTensors + predictions + batches * batch;
 }
 
 bool Learner::can_train_on(int64_t rows) {
   StepRunner only_traced(step_of(Task::kTraining), {.eager = true});
   only_traced.policy().is_dry_run = true;
   try {
-    only_traced.prepare(input_types(Task::kTraining, rows), options_.device);
+    only_traced.prepare(input_types(rows), options_.device);
     return true;
   } catch (const InputError&) {
     return false;
@@ -103,8 +135,16 @@ bool Learner::can_train_on(int64_t rows) {
 
 float Learner::train(const Batch& batch, float learning_rate, const Meanwhile& meanwhile) {
   if (optimizer_) optimizer_->set_learning_rate(learning_rate);
-  Tensors inputs = batch.inputs;
-  inputs.push_back(batch.labels);
+  return run_training(tensors_of(batch), meanwhile);
+}
+
+float Learner::accumulate(const Batch& batch, const Meanwhile& meanwhile) {
+  Tensors inputs = tensors_of(batch);
+  inputs.push_back(Tensor::from_values({}, std::array{0.0F}, options_.device));
+  return run_training(inputs, meanwhile);
+}
+
+float Learner::run_training(const Tensors& inputs, const Meanwhile& meanwhile) {
   const Tensor loss = training_.run(inputs).front();
   require_budget_kept();
   if (options_.track_bn_stats) ++batches_tracked_;
@@ -115,12 +155,14 @@ float Learner::train(const Batch& batch, float learning_rate, const Meanwhile& m
   return value;
 }
 
-std::vector<float> Learner::infer(const Batch& batch, const Meanwhile& meanwhile) {
-  const Tensor logits = inference_.run(batch.inputs).front();
+Learner::Inferred Learner::infer(const Batch& batch, const Meanwhile& meanwhile) {
+  Tensors results = inference_.run(tensors_of(batch));
   require_budget_kept();
   if (meanwhile) meanwhile();
   workload_.require_no_fault(*model_);
-  return logits.values();
+  const Tensor predictions = keeps_predictions_ ? results.back() : Tensor();
+  if (keeps_predictions_) results.pop_back();
+  return {totals_of(results, batch), predictions};
 }
 
 // Eager mode has only an estimate to go by, and may hold a tensor longer than its trace does.
@@ -130,20 +172,29 @@ void Learner::require_budget_kept() const {
   if (budget && peak > *budget) throw OverBudget(*budget, peak, "as measured");
 }
 
-Tensor Learner::logits(TensorSpan inputs, Task task) {
+Tensors Learner::outputs(TensorSpan inputs, Task task) {
   model_->set_training(task == Task::kTraining);
   const Autocast precision(options_.dtype);
-  return cast(workload_.logits(*model_, inputs), DType::kF32);
+  return workload_.outputs(*model_, inputs.first(workload_.inputs.size()));
+}
+
+Tensor Learner::labels_among(TensorSpan inputs) const {
+  return workload_.objective.labels ? inputs[workload_.inputs.size()] : Tensor();
 }
 
 Tensors Learner::training_step(TensorSpan inputs) {
-  Tensor loss = logits(inputs.first(inputs.size() - 1), Task::kTraining);
-  {
-    const LayerName scope("loss");
-    loss = cross_entropy(loss, inputs.back(), options_.label_smoothing);
+  const Tensor loss =
+      workload_.objective.loss(outputs(inputs, Task::kTraining), labels_among(inputs));
+  if (!loss.requires_grad())
+    fail("the loss depends on no learned tensor of {}: check --loss, --learn and --freeze",
+         options_.model);
+  Tensors results{loss};
+  // The ranks average only the last of a step's sums.
+  if (inputs.size() > input_types(1).size()) {
+    optimizer_->accumulate(loss);
+    return results;
   }
   const ScopedValue averaging(gradient_communicator(), communicator_);
-  Tensors results{loss};
   if (optimizer_) {
     optimizer_->step(loss);
     return results;
@@ -157,7 +208,11 @@ Tensors Learner::training_step(TensorSpan inputs) {
 
 Tensors Learner::inference_step(TensorSpan inputs) {
   const NoGrad no_grad;
-  return {logits(inputs, Task::kInference)};
+  const Objective& objective = workload_.objective;
+  const Tensors scored = outputs(inputs, Task::kInference);
+  Tensors results = objective.scores(scored, labels_among(inputs), options_.accuracy);
+  if (keeps_predictions_) results.push_back(objective.prediction(scored));
+  return results;
 }
 
 }  // namespace tandem

@@ -25,8 +25,12 @@ class Learner {
     communicator_ = std::move(communicator);
   }
 
+  // Call it before the inference step is compiled.
+  void keep_predictions() { keeps_predictions_ = true; }
   // Compiles the step for batches of so many rows, unless that is done. Throws OutOfMemory.
   void prepare(Task task, int64_t rows);
+  // The same for `accumulate`.
+  void prepare_to_accumulate(int64_t rows);
   // The step's sizes, with no kernel made, and none timed unless it `tunes`. Throws OverBudget.
   StepStats plan(Task task, int64_t rows, bool tunes);
 
@@ -37,24 +41,32 @@ class Learner {
   using Meanwhile = std::function<void()>;
   // Returns the loss before the update.
   float train(const Batch& batch, float learning_rate, const Meanwhile& meanwhile = {});
-  // Returns the logits, row by row.
-  std::vector<float> infer(const Batch& batch, const Meanwhile& meanwhile = {});
+  // The same, but it only keeps the gradients for the next `train`.
+  float accumulate(const Batch& batch, const Meanwhile& meanwhile = {});
+  struct Inferred {
+    PassTotals totals;
+    // Undefined without `keep_predictions`.
+    Tensor predictions;
+  };
+  Inferred infer(const Batch& batch, const Meanwhile& meanwhile = {});
 
   Module& model() { return *model_; }
   const ModelState& state() const { return state_; }
   // Null if the weights are never updated.
-  Sgd* optimizer() { return optimizer_ ? &*optimizer_ : nullptr; }
+  Optimizer* optimizer() { return optimizer_.get(); }
   int64_t batches_tracked() const { return batches_tracked_; }
   StepRunner& runner(Task task) { return task == Task::kTraining ? training_ : inference_; }
 
  private:
   Function step_of(Task task);
-  // The model's inputs, and then the labels if the task trains.
-  std::vector<TensorType> input_types(Task task, int64_t rows) const;
+  // The model's inputs, and then any labels. One more scalar marks a step that only accumulates.
+  std::vector<TensorType> input_types(int64_t rows) const;
+  float run_training(const Tensors& inputs, const Meanwhile& meanwhile);
   // What a run on such batches holds on the device beside the step that is under way.
   int64_t bytes_beside(int64_t rows) const;
   void require_budget_kept() const;
-  Tensor logits(TensorSpan inputs, Task task);
+  Tensors outputs(TensorSpan inputs, Task task);
+  Tensor labels_among(TensorSpan inputs) const;
   Tensors training_step(TensorSpan inputs);
   Tensors inference_step(TensorSpan inputs);
 
@@ -62,9 +74,10 @@ class Learner {
   const Workload& workload_;
   std::unique_ptr<Module> model_;
   ModelState state_;
-  std::optional<Sgd> optimizer_;
+  std::unique_ptr<Optimizer> optimizer_;
   std::shared_ptr<Communicator> communicator_;
   int64_t batches_tracked_ = 0;
+  bool keeps_predictions_ = false;
   StepRunner training_;
   StepRunner inference_;
   std::set<std::pair<Task, int64_t>> prepared_;

@@ -1,4 +1,5 @@
 #include "integration/importers/learning.h"
+#include "integration/importers/onnx_file.h"
 #include "integration/training/checkpoint.h"
 #include "integration/training/inference.h"
 #include "integration/training/output_names.h"
@@ -98,10 +99,11 @@ NamedTensors Model::buffers() const {
 void Model::save(const std::filesystem::path& path) const {
   std::vector<std::filesystem::path> sources = input_files(state_->options);
   std::erase(sources, state_->options.weights);
-  check_output_name("Model::save", path, FileFormat::kSafetensors);
+  check_output_name("Model::save", path, FileFormat::kWeights);
   check_output_path("Model::save", path, sources);
   if (const std::optional<std::string> name = first_not_finite(state_->model.state(), nullptr))
     fail<Error>("Model::save: the tensor {:?} is not finite, so nothing is written", *name);
+  if (names_onnx_file(path)) return imported::write_onnx(path, state_->model.present_network());
   write_weights(path, state_->model.state(), state_->batches_tracked, state_->network->class_names);
 }
 

@@ -24,10 +24,10 @@ void check_counts(const TrainOptions& options) {
   if (!options.warm_up && options.warm_up_steps.value_or(0) > 0) {
     fail("--warm-up=no contradicts --warm-up-iter {}: leave one out", *options.warm_up_steps);
   }
-  if (options.schedule != Schedule::kConstant && !options.only_inference && !options.timed_steps &&
-      !options.counts_epochs()) {
+  if (options.update.schedule != Schedule::kConstant && !options.only_inference &&
+      !options.timed_steps && !options.counts_epochs()) {
     fail("--lr-schedule {} needs the length of the run: give --epochs or --run-iter",
-         options.schedule);
+         options.update.schedule);
   }
 }
 
@@ -50,6 +50,10 @@ void check_purposes(const TrainOptions& options) {
         "a run that takes turns is cut short at any step, so it takes no --save, --checkpoint or "
         "--save-logits");
   }
+  if (!options.run_step && options.update.batches_in_step > 1)
+    fail("--run-step=no makes no update, so there is nothing to --accumulate for");
+  if (!options.validation_data.empty() && options.data.empty())
+    fail("--val-data needs --data to train on");
   if (options.only_inference && !options.validate) {
     fail("--only-inference with --no-val leaves nothing to run: leave one out");
   }
@@ -89,6 +93,8 @@ void check_options(const TrainOptions& options) {
   if (options.dtype == DType::kF16 && !target_of(options.device).has_f16) {
     fail("--dtype fp16 needs a GPU: on a CPU, use bf16");
   }
+  options.loss.check();
+  options.update.check();
   check_counts(options);
   check_purposes(options);
   check_output_paths(options);

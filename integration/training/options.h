@@ -11,10 +11,10 @@
 
 #include "graph/split/grid.h"
 #include "integration/nn/tensor_role.h"
-#include "integration/training/schedule.h"
+#include "integration/training/loss_flags.h"
+#include "integration/training/update_flags.h"
 #include "ops/tuning/tuning.h"
 #include "tandem/compile.h"
-#include "tandem/optimizer.h"
 
 namespace tandem {
 
@@ -56,12 +56,12 @@ struct TrainOptions {
   // The socket on which another process gives this one its turns.
   std::optional<int> turns_descriptor;
 
-  SgdOptions sgd{.learning_rate = 0.01F, .momentum = 0.9F, .weight_decay = 1e-4F};
-  Schedule schedule = Schedule::kConstant;
-  float label_smoothing = 0;
+  LossFlags loss;
+  UpdateFlags update;
   uint64_t seed = 0;
 
   std::filesystem::path data;
+  std::filesystem::path validation_data;
   // 0 chooses from the CPU quota.
   int loader_threads = 0;
   // Yes if it is not given, except for some runs that began in a checkpoint of version 1.
@@ -81,7 +81,7 @@ struct TrainOptions {
   // Empty if `model` names no file.
   std::filesystem::path model_file() const;
 
-  bool learns() const { return !only_inference && run_step && sgd.learning_rate > 0; }
+  bool learns() const { return !only_inference && run_step && update.base_rate() > 0; }
   bool starts_from_random_weights() const {
     return weights.empty() && resume.empty() && model_file().empty();
   }

@@ -16,8 +16,9 @@ struct FormatNames {
 };
 
 // In the order of FileFormat.
-constexpr std::array<FormatNames, 5> kFormats{{
+constexpr std::array<FormatNames, 6> kFormats{{
     {"safetensors", ".safetensors", " .safetensors "},
+    {"safetensors or ONNX", ".safetensors", " .safetensors .onnx "},
     {"Tandem's own model format", ".tdm", " .tdm "},
     {"JSON", ".json", " .json .txt .log "},
     {"HTML", ".html", " .html .htm .txt "},
@@ -39,6 +40,10 @@ constexpr std::string_view kKnownExtensions =
     " .gz .tgz .bz2 .xz .zst .lz4 .zip .7z .tar ";
 
 }  // namespace
+
+bool names_onnx_file(const std::filesystem::path& path) {
+  return lowered(path.extension().string()) == ".onnx";
+}
 
 void check_output_name(std::string_view flag, const std::filesystem::path& path,
                        FileFormat format) {

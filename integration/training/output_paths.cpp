@@ -24,7 +24,7 @@ struct FlagPath {
 
 // The format of --output depends on the command.
 constexpr auto kFormatsByFlag = std::to_array<std::pair<std::string_view, FileFormat>>({
-    {"--save", FileFormat::kSafetensors},
+    {"--save", FileFormat::kWeights},
     {"--checkpoint", FileFormat::kSafetensors},
     {"--save-logits", FileFormat::kSafetensors},
     {"--report", FileFormat::kJson},
@@ -84,6 +84,7 @@ void check_output(const FlagPath& output, const std::vector<FlagPath>& others) {
 std::vector<FlagPath> inputs_of(const TrainOptions& options) {
   std::vector<FlagPath> inputs{{"--model", options.model_file()},
                                {"--data", options.data},
+                               {"--val-data", options.validation_data},
                                {"--weights", options.weights},
                                {"--resume", options.resume}};
   for (fs::path& file : imported::external_data_files(options.model_file()))

@@ -3,7 +3,6 @@
 
 #include <cstdint>
 #include <optional>
-#include <span>
 #include <vector>
 
 namespace tandem {
@@ -11,6 +10,8 @@ namespace tandem {
 // Sums over the steps of one pass of training or of validation.
 struct PassTotals {
   int64_t images = 0;
+  // What the loss and the hits are summed over: labels in validation, and samples in training.
+  int64_t targets = 0;
   double loss_sum = 0;
   // Counted in validation only.
   int64_t top1_hits = 0;
@@ -25,9 +26,8 @@ struct PassTotals {
   double top5() const;
   double images_per_second() const;
 
-  // Scores one row of `logits` for each label, and returns their mean cross-entropy.
-  double add_predictions(std::span<const float> logits, int64_t classes,
-                         std::span<const int64_t> labels);
+  // Adds all but the times.
+  void add(const PassTotals& other);
 };
 
 struct EpochTotals {

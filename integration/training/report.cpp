@@ -35,9 +35,10 @@ Json as_json(const FlagValue& value) {
       value);
 }
 
-Json metrics_of(const TrainOptions& options, const Progress& progress) {
+Json metrics_of(const TrainOptions& options, const RunResult& result) {
+  const LossKind loss = result.objective.kind;
   Json metrics = Json::object();
-  for (const auto& [training, validation] : progress.epochs) {
+  for (const auto& [training, validation] : result.progress.epochs) {
     if (training.images > 0) {
       metrics["train.total_ips"].push_back(training.images_per_second());
       metrics["train.loss"].push_back(training.loss());
@@ -46,8 +47,11 @@ Json metrics_of(const TrainOptions& options, const Progress& progress) {
       metrics["val.total_ips"].push_back(validation.images_per_second());
       metrics["val.loss"].push_back(validation.loss());
       metrics["val.images"].push_back(validation.images);
+      metrics["val.labels"].push_back(validation.targets);
     }
-    if (validation.images > 0 && options.accuracy) {
+    if (validation.images == 0 || !options.accuracy) continue;
+    if (loss == LossKind::kBce) metrics["val.accuracy"].push_back(validation.top1());
+    if (loss == LossKind::kCrossEntropy) {
       metrics["val.top1"].push_back(validation.top1());
       metrics["val.top5"].push_back(validation.top5());
     }
@@ -56,7 +60,7 @@ Json metrics_of(const TrainOptions& options, const Progress& progress) {
 }
 
 Json config_of(TrainOptions options, const RunResult& result) {
-  options.classes = result.classes;
+  options.classes = result.classes > 0 ? std::optional(result.classes) : std::nullopt;
   options.shuffle = result.shuffles;
   options.warm_up_steps = result.warm_up_steps;
   Json config;
@@ -67,6 +71,7 @@ Json config_of(TrainOptions options, const RunResult& result) {
   }
   const std::optional<ImageSize> size = image_size_of(result.inputs);
   config["image_size"] = size ? Json{size->height, size->width} : Json();
+  if (result.objective.is_stand_in) config["loss"] = "stand-in";
   config["sample"] = describe_sample(result.inputs);
   return config;
 }
@@ -106,7 +111,9 @@ RunTraits work_of(const Json& report, int64_t batch) {
                                                                : "training with no update"},
                  {"the batch", std::to_string(batch)},
                  {"the sample", sample_of(config)},
-                 {"the number of classes", config.at("num_classes").dump()}};
+                 {"the number of classes", config.at("num_classes").dump()},
+                 {"the loss", config.value("loss", "cross-entropy")}};
+  if (!infers) work["the optimiser"] = config.value("optimizer", "sgd");
   if (!infers && report.contains("tensors"))
     work["the number of learned tensors"] = std::to_string(report["tensors"].at("learned").size());
   return work;
@@ -182,7 +189,7 @@ std::string format_report(const TrainOptions& options, const RunResult& result,
       {"ngpus", options.ranks},
       {"total_duration", result.total_seconds},
       {"cmd", command},
-      {"metrics", metrics_of(options, result.progress)},
+      {"metrics", metrics_of(options, result)},
       {"config", config_of(options, result)},
       {"machine",
        {{"hardware", options.device.backend().hardware()},

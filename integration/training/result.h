@@ -9,6 +9,7 @@
 
 #include "integration/api/step_runner.h"
 #include "integration/data/fields.h"
+#include "integration/training/objective.h"
 #include "integration/training/progress.h"
 
 namespace tandem {
@@ -70,6 +71,8 @@ struct RunResult {
   // The tensor that diverged. Empty for the loss.
   std::string diverged_tensor;
   Fields inputs;
+  Objective objective;
+  // 0 for a file whose loss has none.
   int64_t classes = 0;
   // The names of the tensors, in training.
   std::vector<std::string> learned;

@@ -1,28 +1,25 @@
 #pragma once
 
-#include <filesystem>
-#include <span>
-
 #include "integration/distributed/team.h"
 #include "integration/io/safetensors.h"
 
 namespace tandem {
 
-// What --save-logits writes: a row for each image of a pass, from all the ranks.
+// What --save-logits writes: a row for each sample of a pass, from all the ranks.
 class SavedLogits {
  public:
-  explicit SavedLogits(int64_t classes) : classes_(classes) {}
-
-  // Every rank calls it with its own rows, of which it has at most `most_rows`.
-  void add(Team& team, int64_t most_rows, std::span<const float> logits,
-           std::span<const int64_t> labels);
-  void clear();
+  // Every rank calls it with its own batch, whose first rows are real.
+  void add(Team& team, const Tensor& logits, const Tensor& labels, int64_t real_rows);
+  void clear() { *this = {}; }
   void write(const std::filesystem::path& path, const Metadata& metadata) &&;
 
  private:
-  int64_t classes_;
+  // Of all the rows so far.
+  Shape logits_shape_;
+  Shape labels_shape_;
+  bool are_classes_ = true;
   std::vector<float> logits_;
-  std::vector<int64_t> labels_;
+  std::vector<double> labels_;
 };
 
 }  // namespace tandem

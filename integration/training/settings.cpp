@@ -52,7 +52,7 @@ Settings settings_of(const TrainOptions& options, std::initializer_list<Bearing>
 }
 
 Settings recipe_of(TrainOptions options, const Workload& workload) {
-  options.classes = workload.classes;
+  options.classes = workload.classes > 0 ? std::optional(workload.classes) : std::nullopt;
   options.shuffle = workload.shuffles;
   Settings recipe = settings_of(options, {Bearing::kRecipe});
   recipe[image_size_of(workload.inputs) ? "--image-size" : "a sample"] =
@@ -89,7 +89,7 @@ Settings identity_of(const TrainOptions& options, const Workload& workload) {
 Settings lengths_of(const TrainOptions& options, const RunPlan& plan, int64_t steps_per_epoch) {
   if (options.only_inference) return {};
   Settings lengths{{"the number of steps in an epoch", fmt::to_string(steps_per_epoch)}};
-  if (options.schedule != Schedule::kConstant) {
+  if (options.update.schedule != Schedule::kConstant) {
     lengths["the number of steps in the schedule"] = fmt::to_string(*plan.end_step);
   }
   return lengths;
@@ -140,6 +140,8 @@ RunRecord open_record(const TrainOptions& options, const Workload& workload,
   if (workload.resumed) {
     record = *workload.resumed;
     if (record.version == 1) upgrade_recipe(record.recipe, options, workload);
+    // A flag that is newer than the checkpoint had its default then.
+    record.recipe.merge(settings_of({}, {Bearing::kRecipe}));
     require_same_recipe(options.resume, record.recipe, recipe);
     const std::string changes = describe_changes(record.execution, execution);
     if (options.only_inference) {

@@ -9,17 +9,24 @@
 namespace tandem {
 
 StepTally tally_step(Team& team, const PassTotals& own, double seconds, double held_seconds) {
-  enum Column : uint8_t { kImages, kLossSum, kTop1, kTop5, kInterrupted, kSeconds, kHeld };
-  const auto rows =
-      team.gather(std::array{static_cast<double>(own.images), own.loss_sum,
-                             static_cast<double>(own.top1_hits), static_cast<double>(own.top5_hits),
-                             interrupt_requested() ? 1.0 : 0.0, seconds, held_seconds});
+  enum Column : uint8_t {
+    kImages,
+    kTargets,
+    kLossSum,
+    kTop1,
+    kTop5,
+    kInterrupted,
+    kSeconds,
+    kHeld
+  };
+  const auto rows = team.gather(
+      std::array{static_cast<double>(own.images), static_cast<double>(own.targets), own.loss_sum,
+                 static_cast<double>(own.top1_hits), static_cast<double>(own.top5_hits),
+                 interrupt_requested() ? 1.0 : 0.0, seconds, held_seconds});
   StepTally tally{.seconds = rows[0][kSeconds]};
   for (const std::vector<double>& row : rows) {
-    tally.totals.images += static_cast<int64_t>(row[kImages]);
-    tally.totals.loss_sum += row[kLossSum];
-    tally.totals.top1_hits += static_cast<int64_t>(row[kTop1]);
-    tally.totals.top5_hits += static_cast<int64_t>(row[kTop5]);
+    const auto count = [&](Column column) { return static_cast<int64_t>(row[column]); };
+    tally.totals.add({count(kImages), count(kTargets), row[kLossSum], count(kTop1), count(kTop5)});
     tally.is_interrupted |= row[kInterrupted] != 0;
     tally.held_seconds.push_back(row[kHeld]);
   }

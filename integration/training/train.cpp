@@ -88,7 +88,9 @@ class Run {
   bool does(Task task) const { return task == task_ || (task == Task::kInference && validates_); }
 
   bool is_dismissed() const { return turns_ && turns_->is_dismissed(); }
-  bool is_full(Task task, int64_t step) { return feed(task).rows(step) == feed(task).rows(0); }
+  bool is_full(Task task, int64_t step) {
+    return feed(task).rows_in_step(step) == feed(task).rows_in_step(0);
+  }
   int64_t& warm_up_left(Task task) {
     return task == Task::kTraining ? training_warm_up_ : inference_warm_up_;
   }
@@ -121,7 +123,12 @@ class Run {
     }
     if (team_.exchange(options_.save_logits.empty() ? "" : "yes") !=
         std::vector<std::string>(team_.size())) {
-      logits_.emplace(workload_.classes);
+      if (!workload_.objective.labels)
+        fail(
+            "--save-logits needs a loss that scores an output against labels: choose one with "
+            "--loss");
+      logits_.emplace();
+      learner_.keep_predictions();
     }
     if (logits_ && !does(Task::kInference)) {
       fail(
@@ -135,11 +142,11 @@ class Run {
   }
 
   void drop_lone_last_image() {
-    const int64_t last = training_feed_.rows(training_feed_.steps_per_epoch() - 1);
+    const int64_t last = training_feed_.rows(training_feed_.batches_per_epoch() - 1);
     if (last > 1 || last == training_feed_.rows(0)) return;
     if (learner_.can_train_on(last)) return;
     notice("each epoch leaves out its last image: batch norm cannot train on one image so small");
-    training_feed_.drop_last_step();
+    training_feed_.drop_last_batch();
   }
 
   void join_team() {
@@ -180,11 +187,13 @@ class Run {
     for (const Task task : {Task::kTraining, Task::kInference}) {
       if (!does(task)) continue;
       learner_.runner(task).policy().remembered = record_.algorithms;
+      if (std::ranges::ssize(feed(task).batches_of(0)) > 1)
+        learner_.prepare_to_accumulate(feed(task).rows(0));
       learner_.prepare(task, feed(task).rows(0));
       if (task == task_) result_.stats = learner_.runner(task).stats();
       const int64_t steps = feed(task).steps_per_epoch();
       if (plan_.epochs || plan_.end_step >= steps || team_.size() > 1) {
-        learner_.prepare(task, feed(task).rows(steps - 1));
+        learner_.prepare(task, feed(task).rows(feed(task).batches_per_epoch() - 1));
       }
     }
   }
@@ -222,7 +231,7 @@ class Run {
              totals.validation});
       }
       finish_epoch(totals);
-      finished_epoch_(epoch + 1, progress().epochs.back(), workload_.inputs);
+      finished_epoch_(epoch + 1, progress().epochs.back(), workload_.inputs, workload_.objective);
     }
   }
 
@@ -271,9 +280,8 @@ class Run {
     if (trains) return team_.share(learner_.model().buffers());
     if (pass.totals.images == 0)
       fail("no image to infer in {} can be read", options_.data.string());
-    if (!std::isfinite(pass.totals.loss())) {
+    if (!std::isfinite(pass.totals.loss_sum))
       warn("some logits are not finite, and those images count as wrong");
-    }
   }
 
   // The warm-up and a short batch are not compared, and run in the turn before them.
@@ -296,28 +304,24 @@ class Run {
   // Returns the batch's loss.
   double take_step(const Pass& pass, int64_t step) {
     Feed& batches = feed(pass.task);
-    const int64_t rows = batches.rows(step);
-    learner_.prepare(pass.task, rows);
+    learner_.prepare(pass.task, batches.rows(batches.batches_of(step).back()));
 
     const Stopwatch clock;
     const double waited_before = batches.wait_seconds();
-    const Batch batch = batches.batch(step);
+    Batch batch = batches.batch(batches.batches_of(step).front());
     int64_t& warm_up = warm_up_left(pass.task);
     const bool is_typical = pass.task == task_ && is_full(pass.task, step);
     PassTotals own;
     double held_seconds = 0;
     const auto work = [&] {
-      pass.task == Task::kTraining ? train_on(batch, step, own, held_seconds)
+      pass.task == Task::kTraining ? train_on(std::move(batch), step, own, held_seconds)
                                    : infer_on(batch, step, own);
     };
     result_.recorder && is_typical && warm_up == 0 ? result_.recorder->record(work, clock.seconds())
                                                    : work();
     StepTally tally = tally_step(team_, own, clock.seconds(), held_seconds);
     is_team_interrupted_ = tally.is_interrupted;
-    pass.totals.images += tally.totals.images;
-    pass.totals.loss_sum += tally.totals.loss_sum;
-    pass.totals.top1_hits += tally.totals.top1_hits;
-    pass.totals.top5_hits += tally.totals.top5_hits;
+    pass.totals.add(tally.totals);
     const double loss = tally.totals.loss();
     const TimedStep timed{.images = tally.totals.images,
                           .seconds = clock.seconds(),
@@ -325,7 +329,8 @@ class Run {
                           .loss = loss,
                           .held_seconds = std::move(tally.held_seconds)};
 
-    if (is_typical) result_.stats.kernels = learner_.runner(task_).stats().kernels;
+    if (is_typical)
+      result_.stats.kernels = earlier_kernels_ + learner_.runner(task_).stats().kernels;
     if (warm_up > 0) {
       --warm_up;
       return loss;
@@ -338,31 +343,40 @@ class Run {
     return loss;
   }
 
-  void train_on(const Batch& batch, int64_t step, PassTotals& totals, double& held_seconds) {
-    const float rate = scheduled_rate(options_.schedule, options_.sgd.learning_rate, step,
-                                      plan_.end_step.value_or(0));
+  // `batch` is the step's first.
+  void train_on(Batch batch, int64_t step, PassTotals& totals, double& held_seconds) {
+    const auto note = [&](double loss) {
+      in_training_step_ = false;
+      totals.add({batch.real_rows, batch.real_rows, loss * static_cast<double>(batch.real_rows)});
+    };
+    earlier_kernels_ = 0;
+    for (const int64_t next : training_feed_.batches_of(step) | std::views::drop(1)) {
+      in_training_step_ = true;
+      note(learner_.accumulate(batch, [this] { training_feed_.copy_ahead(); }));
+      earlier_kernels_ += learner_.runner(Task::kTraining).stats().kernels;
+      // Two batches at once would pass the plan.
+      batch = {};
+      batch = training_feed_.batch(next);
+    }
     in_training_step_ = true;
-    const double loss = learner_.train(batch, rate, [&] {
+    note(learner_.train(batch, options_.update.rate_at(step, plan_.end_step.value_or(0)), [&] {
       training_feed_.copy_ahead();
       if (team_.communicator()) held_seconds = team_.communicator()->finish_step();
-    });
-    in_training_step_ = false;
-    totals.images += std::ssize(batch.real_labels);
-    totals.loss_sum += loss * static_cast<double>(batch.real_labels.size());
+    }));
   }
 
   void infer_on(const Batch& batch, int64_t step, PassTotals& totals) {
-    std::vector<float> logits = learner_.infer(batch, [this] { inference_feed_.copy_ahead(); });
-    logits.resize(batch.real_labels.size() * workload_.classes);
+    const auto [own, predictions] = learner_.infer(batch, [this] { inference_feed_.copy_ahead(); });
+    totals.add(own);
     const int64_t distinct_batches = workload_.dataset ? inference_feed_.steps_per_epoch() : 1;
-    totals.add_predictions(logits, workload_.classes, batch.real_labels);
     if (logits_ && step < distinct_batches)
-      logits_->add(team_, batch.labels.dim(0), logits, batch.real_labels);
+      logits_->add(team_, predictions, batch.labels, batch.real_rows);
   }
 
   void collect_figures() {
     result_.inputs = workload_.inputs;
     result_.classes = workload_.classes;
+    result_.objective = workload_.objective;
     if (const std::optional<Dataset>& data = workload_.dataset) {
       result_.data_format = data->format;
       if (does(Task::kInference))
@@ -385,8 +399,9 @@ class Run {
     const MemoryStats memory = options_.device.backend().allocator().stats();
     result_.peak_tensor_bytes = memory.peak_in_use;
     result_.peak_reserved_bytes = memory.peak_reserved;
-    if (const Sgd* sgd = learner_.optimizer(); sgd != nullptr && options_.dtype == DType::kF16) {
-      const NamedTensors state = sgd->loss_scaling();
+    if (const Optimizer* optimizer = learner_.optimizer();
+        optimizer != nullptr && options_.dtype == DType::kF16) {
+      const NamedTensors state = optimizer->loss_scaling();
       result_.loss_scaling = {state.at(0).tensor.item(), std::llround(state.at(2).tensor.item())};
     }
     result_.peak_resident_bytes = peak_resident_bytes();
@@ -413,6 +428,8 @@ class Run {
   // An interrupt that is thrown from inside a step leaves the state half updated.
   bool in_training_step_ = false;
   bool is_team_interrupted_ = false;
+  // Of the last step's batches that only accumulated.
+  int64_t earlier_kernels_ = 0;
   // Of the timed steps, by one clock for all the ranks.
   double agreed_seconds_ = 0;
   // Each rank keeps them, if any is to write them.

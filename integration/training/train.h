@@ -10,7 +10,8 @@
 namespace tandem {
 
 // Epochs count from 1.
-using EpochCallback = std::function<void(int64_t, const EpochTotals&, const Fields& inputs)>;
+using EpochCallback =
+    std::function<void(int64_t, const EpochTotals&, const Fields& inputs, const Objective&)>;
 
 // Trains or infers, and writes the weights, logits and checkpoints that `options` asks for. A loss
 // or a weight that is not finite ends the run, and leaves the last checkpoint as it is. An

@@ -2,9 +2,11 @@
 
 #include <set>
 
+#include "integration/importers/export.h"
 #include "integration/importers/input_values.h"
 #include "integration/importers/learning.h"
 #include "integration/training/checkpoint_v1.h"
+#include "integration/training/choose_objective.h"
 #include "integration/training/classes.h"
 #include "integration/training/stored_weights.h"
 #include "ops/core/tensor_impl.h"
@@ -31,7 +33,16 @@ void open_data(const TrainOptions& options, Workload& workload, DataRequest requ
   request.class_names = workload.class_names;
   request.trains = !options.only_inference;
   request.mirrors_idx = began_in_version_1(workload);
+  request.labels = options.loss.labels();
+  // Only the validation data is then scored.
+  request.trains |= !options.validation_data.empty();
   workload.dataset = open_dataset(options.data, request);
+  if (!options.validation_data.empty())
+    replace_validation(*workload.dataset, options.validation_data, request);
+}
+
+const Split* training_split(const Workload& workload) {
+  return workload.dataset ? workload.dataset->train.get() : nullptr;
 }
 
 void use_built_in_model(const TrainOptions& options, Workload& workload) {
@@ -42,6 +53,7 @@ void use_built_in_model(const TrainOptions& options, Workload& workload) {
   if (!options.data.empty()) open_data(options, workload, {});
   workload.inputs = {image_field(choose_image_size(options, workload))};
   workload.classes = choose_classes(options, workload);
+  workload.objective = objective_of_built_in(options, workload.classes, training_split(workload));
   workload.why_head_is_fresh = why_head_is_fresh(options, workload);
 }
 
@@ -95,13 +107,14 @@ void use_model_file(const TrainOptions& options, Workload& workload) {
   const std::vector<Shape> shapes = choose_input_shapes(*workload.file.network, request);
   announce_input_shapes(*workload.file.network, shapes);
 
-  const imported::ClassifierLayout& layout = workload.layout.emplace(workload.file.network, shapes);
-  if (!options.data.empty()) layout.require_suitable_head(options.model);
+  const imported::BatchLayout& layout = workload.layout.emplace(workload.file.network, shapes);
+  workload.objective =
+      objective_of_file(options, *workload.file.network, layout, training_split(workload));
   settle_roles(options, workload);
   workload.inputs = layout.inputs();
-  workload.classes = layout.classes();
+  workload.classes = workload.objective.classes;
   require_classes_of_file(options, workload);
-  layout.give_notices(!options.only_inference);
+  if (!options.only_inference) layout.give_training_notices();
 }
 
 }  // namespace
@@ -131,7 +144,9 @@ Workload::Workload(const TrainOptions& options) {
     class_names = dataset->class_names;
 
   dataset->train->require_shapes(inputs);
-  dataset->require_classes(classes);
+  if (dataset->validation) dataset->validation->require_shapes(inputs);
+  if (objective.kind == LossKind::kCrossEntropy) dataset->require_classes(classes);
+  if (objective.kind == LossKind::kBce) dataset->require_classes(2);
 }
 
 Tensors Workload::random_inputs(int64_t rows, uint64_t seed, Device device) const {
@@ -141,7 +156,7 @@ Tensors Workload::random_inputs(int64_t rows, uint64_t seed, Device device) cons
 
 std::unique_ptr<Module> Workload::build(ModelOptions options) const {
   if (layout) {
-    auto model = std::make_unique<imported::Classifier>(
+    auto model = std::make_unique<imported::NetworkModule>(
         *layout, imported::Model::Options{.device = options.device,
                                           .seed = options.noise_seed,
                                           .updates_statistics = options.update_statistics,
@@ -168,16 +183,40 @@ std::unique_ptr<Module> Workload::build(ModelOptions options) const {
 }
 
 ModelState Workload::state_of(const Module& model) const {
-  if (layout) return dynamic_cast<const imported::Classifier&>(model).model().state();
+  if (layout) return dynamic_cast<const imported::NetworkModule&>(model).model().state();
   return with_roles(tandem::state_of(model), roles);
 }
 
 void Workload::require_no_fault(const Module& model) const {
-  if (layout) dynamic_cast<const imported::Classifier&>(model).model().require_no_fault();
+  if (layout) dynamic_cast<const imported::NetworkModule&>(model).model().require_no_fault();
 }
 
-Tensor Workload::logits(Module& model, TensorSpan batch) const {
-  return layout ? dynamic_cast<imported::Classifier&>(model).classify(batch) : model(batch[0]);
+Tensors Workload::outputs(Module& model, TensorSpan batch) const {
+  if (!layout) return {model(batch[0])};
+  const imported::Values all = dynamic_cast<imported::NetworkModule&>(model).outputs(batch);
+  Tensors scored;
+  for (const size_t number : objective.scored) scored.push_back(all[number].on(batch[0].device()));
+  return scored;
+}
+
+imported::Network Workload::network_of(const Module& model) const {
+  imported::Network network;
+  if (layout) {
+    network = dynamic_cast<const imported::NetworkModule&>(model).model().present_network();
+  } else {
+    // Another device may add ops of its own to a trace.
+    const std::unique_ptr<Module> twin =
+        architecture->build({.classes = classes, .random_body = false});
+    for (const auto group : {&Module::parameters, &Module::buffers}) {
+      NamedTensors copies = (*twin.*group)();
+      const NamedTensors own = (model.*group)();
+      for (size_t i = 0; i < own.size(); ++i)
+        copies[i].tensor.assign(imported::Array::of(own[i].tensor).tensor(Device()));
+    }
+    network = imported::network_of(*twin, inputs[0].type.dim(1));
+  }
+  network.class_names = class_names;
+  return network;
 }
 
 void Workload::release_files() {

@@ -5,11 +5,12 @@
 #include <optional>
 
 #include "integration/data/dataset.h"
-#include "integration/importers/classifier.h"
+#include "integration/importers/batch_layout.h"
 #include "integration/importers/model_file.h"
 #include "integration/io/safetensors.h"
 #include "integration/nn/models/models.h"
 #include "integration/training/checkpoint.h"
+#include "integration/training/objective.h"
 #include "integration/training/options.h"
 
 namespace tandem {
@@ -26,18 +27,21 @@ struct Workload {
 
   // The model, with `weights` loaded. It sets the options' classes itself.
   std::unique_ptr<Module> build(ModelOptions options) const;
-  // These three take a model that `build` gave.
+  // These take a model that `build` gave.
   ModelState state_of(const Module& model) const;
   // Waits for the device. Throws InputError if an index was outside its table.
   void require_no_fault(const Module& model) const;
-  Tensor logits(Module& model, TensorSpan batch) const;
+  // Those that the objective scores.
+  Tensors outputs(Module& model, TensorSpan batch) const;
+  // With the values that it has now.
+  imported::Network network_of(const Module& model) const;
   // Once the model is built, the files would only count as the run's memory.
   void release_files();
 
   // Null for a model from a file, which has the two members after it.
   const Architecture* architecture = nullptr;
   imported::ModelFile file;
-  std::optional<imported::ClassifierLayout> layout;
+  std::optional<imported::BatchLayout> layout;
   // From --weights or --resume. Null for random weights.
   std::unique_ptr<SafetensorsReader> weights;
   // From --resume.
@@ -49,6 +53,8 @@ struct Workload {
   std::optional<Dataset> dataset;
   bool shuffles = true;
   Fields inputs;
+  Objective objective;
+  // The size of a built-in model's head. For a file, the classes of cross-entropy, or else 0.
   int64_t classes = 0;
   // Of the first classes, or of none.
   ClassNames class_names;

@@ -220,6 +220,8 @@ Value VectorEmitter::call_on_integers(ScalarFn fn, DType type, Value a, Value b)
     }
     case ScalarFn::kMax:
       return b_.create<arith::SelectOp>(greater(a, b), a, b);
+    case ScalarFn::kBitAnd:
+      return b_.create<arith::AndIOp>(a, b);
     case ScalarFn::kGreater:
       return greater(a, b);
     case ScalarFn::kEqual:

@@ -5,7 +5,7 @@
 
 #include "jit/gpu/coded_matrix.h"
 #include "jit/gpu/indexing.h"
-#include "ops/defs/dropout.h"
+#include "ops/defs/draw.h"
 #include "ops/defs/gather.h"
 #include "ops/defs/rearrange.h"
 #include "ops/kernels/table.h"
@@ -44,9 +44,9 @@ class MovementWriter {
   }
 
   // A thread takes all the picks of its column in turn, so the sums repeat their bits.
-  Launches gather_grad(const GatherGrad& op) const {
+  Launches scatter(const Scatter& op) const {
     const GatherGeometry g(op.table, op.axis, problem_.inputs[1]);
-    const auto add_column = [&](KernelBuilder& b, Expr column) {
+    const auto combine_column = [&](KernelBuilder& b, Expr column) {
       const Exprs at = split_index(column, {g.outer, g.inner});
       const Expr picks = b.index_argument(g.picks);
       b.loop(b.index(0), picks, b.index(1), {}, [&](Expr pick, const Exprs&) {
@@ -56,25 +56,28 @@ class MovementWriter {
         const Expr term =
             load(b.input(0), element_of(dtype()), (at[0] * picks + pick) * g.inner + at[1], 1);
         const Expr table = b.output(0);
-        store(
-            load(table, element_of(dtype()), place, 1) + select(is_inside, term, term.constant(0)),
-            table, place);
+        const Expr old = load(table, element_of(dtype()), place, 1);
+        const Expr combined = op.combine == Scatter::Combine::kAdd   ? old + term
+                              : op.combine == Scatter::Combine::kMul ? old * term
+                                                                     : max(old, term);
+        store(select(is_inside, combined, old), table, place);
         return Exprs();
       });
     };
-    return {fill(0), each(g.outer * g.inner, add_column)};
+    return {fill(op.start()), each(g.outer * g.inner, combine_column)};
   }
 
-  Launches keep_mask(const KeepMask& op) const {
+  Launches draw(const Draw& op) const {
     return {each(op.type.elements(), [&](KernelBuilder& b, Expr element) {
       const auto as_word = [](Expr x) { return convert(x, Element::kI32); };
       const Expr draw = as_word(load(b.input(0), Element::kI64, b.index(0), 1));
       const Expr seed = as_word(splat(b.index_argument(std::bit_cast<int32_t>(op.seed)), 1));
       const Expr number =
-          seed + draw * std::bit_cast<int32_t>(KeepMask::kDrawStep) + as_word(splat(element, 1));
+          seed + draw * std::bit_cast<int32_t>(Draw::kDrawStep) + as_word(splat(element, 1));
+      if (!op.rate) return store(noise_of(number), b.output(0), element);
       const Expr one = b.data(1, Element::kU8, 1);
-      store(select(noise_of(number) < b.float_argument(op.rate), one.constant(0), one), b.output(0),
-            element);
+      store(select(noise_of(number) < b.float_argument(*op.rate), one.constant(0), one),
+            b.output(0), element);
     })};
   }
 
@@ -133,14 +136,14 @@ class MovementWriter {
 
 }  // namespace
 
-bool is_movement(const Op& op) { return is_one_of<Rearrange, Gather, GatherGrad, KeepMask>(op); }
+bool is_movement(const Op& op) { return is_one_of<Rearrange, Gather, Scatter, Draw>(op); }
 
 Launches movement_launches(const Problem& problem, const Target& target) {
   const MovementWriter writer(problem, target);
   if (const auto* op = problem.op.get_if<Rearrange>()) return writer.rearrange(*op);
   if (const auto* op = problem.op.get_if<Gather>()) return writer.gather(*op);
-  if (const auto* op = problem.op.get_if<GatherGrad>()) return writer.gather_grad(*op);
-  return writer.keep_mask(problem.op.get<KeepMask>());
+  if (const auto* op = problem.op.get_if<Scatter>()) return writer.scatter(*op);
+  return writer.draw(problem.op.get<Draw>());
 }
 
 }  // namespace tandem::jit::gpu

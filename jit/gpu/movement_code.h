@@ -4,7 +4,7 @@
 
 namespace tandem::jit::gpu {
 
-// `Rearrange`, `Gather`, `GatherGrad` and `KeepMask`.
+// `Rearrange`, `Gather`, `Scatter` and `Draw`.
 bool is_movement(const Op& op);
 Launches movement_launches(const Problem& problem, const Target& target);
 

@@ -57,8 +57,8 @@ Tensors keep(TensorSpan tensors, uint32_t which) {
   return kept;
 }
 
-// The nodes between the outputs and the sources, youngest first.
-std::vector<TapeNode*> nodes_between(TensorSpan outputs, std::unordered_set<TapeNode*>& wanted) {
+// All that the outputs come from, oldest first.
+std::vector<TapeNode*> nodes_before(TensorSpan outputs) {
   std::vector<TapeNode*> nodes;
   std::unordered_set<TapeNode*> seen{nullptr};
   for (const Tensor& output : outputs) {
@@ -71,8 +71,13 @@ std::vector<TapeNode*> nodes_between(TensorSpan outputs, std::unordered_set<Tape
     }
   }
   std::ranges::sort(nodes, {}, &TapeNode::age);
+  return nodes;
+}
+
+// The nodes between the outputs and the sources, youngest first.
+std::vector<TapeNode*> nodes_between(TensorSpan outputs, std::unordered_set<TapeNode*>& wanted) {
   std::vector<TapeNode*> between;
-  for (TapeNode* node : nodes) {
+  for (TapeNode* node : nodes_before(outputs)) {
     const auto leads_to_source = [&](const TapeEdge& e) { return wanted.contains(e.node.get()); };
     if (std::ranges::none_of(node->inputs, leads_to_source)) continue;
     wanted.insert(node);
@@ -134,7 +139,9 @@ void add_to_tape(const Op& op, TensorSpan inputs, TensorSpan outputs) {
   }
 }
 
-Tensors grad(const Tensor& loss, TensorSpan sources) {
+Tensors grad(const Tensor& loss, TensorSpan sources) { return grad_added_to({}, loss, sources); }
+
+Tensors grad_added_to(TensorSpan sums, const Tensor& loss, TensorSpan sources) {
   if (loss.type().elements() != 1) {
     fail("grad: the loss must have one element, but it is {}. Take its sum or mean.", loss.type());
   }
@@ -144,7 +151,18 @@ Tensors grad(const Tensor& loss, TensorSpan sources) {
         "outside NoGrad, and in the same compiled function.");
   }
   const ScopedValue backward(op_context().origin, {op_context().origin.layer, Phase::kBackward});
-  return pull_back({&loss, 1}, Tensors{full(loss.type(), 1, loss.device())}, sources);
+  Tensors outputs{loss};
+  Tensors gradients{full(loss.type(), 1, loss.device())};
+  if (!sums.empty()) {
+    const std::vector<TapeNode*> nodes = nodes_before(outputs);
+    const std::unordered_set<TapeNode*> reached(nodes.begin(), nodes.end());
+    for (size_t i = 0; i < sources.size(); ++i) {
+      if (!reached.contains(sources[i].impl()->tape.node.get())) continue;
+      outputs.push_back(sources[i]);
+      gradients.push_back(sums[i]);
+    }
+  }
+  return pull_back(outputs, std::move(gradients), sources);
 }
 
 Tensors pull_back(TensorSpan outputs, Tensors output_gradients, TensorSpan sources,

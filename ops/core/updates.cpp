@@ -22,11 +22,13 @@ struct SgdUpdate {
   float momentum = 0;
   float weight_decay = 0;
   bool unscales = false;
+  bool nesterov = false;
 
   static void fields(auto& self, auto&& visit) {
     visit("momentum", self.momentum);
     visit("weight_decay", self.weight_decay);
     if (self.unscales) visit("unscales", self.unscales);
+    if (self.nesterov) visit("nesterov", self.nesterov);
   }
   Types infer(TypeSpan in) const {
     if (in[0] != TensorType()) fail("{}: the rate is {}, but must be an f32 scalar", kName, in[0]);
@@ -47,7 +49,7 @@ struct SgdUpdate {
     const Scalar gradient = weight_decay != 0 ? in[2] + in[1] * weight_decay : in[2];
     if (in.size() == 3) return {in[1] - in[0] * gradient};
     const Scalar velocity = in[3] * momentum + gradient;
-    return {in[1] - in[0] * velocity, velocity};
+    return {in[1] - in[0] * (nesterov ? gradient + velocity * momentum : velocity), velocity};
   }
   Cost cost(TypeSpan in, TypeSpan) const { return {.flops = 6 * in[1].elements()}; }
 };
@@ -80,14 +82,14 @@ struct RunningStatistics {
 }  // namespace
 
 void sgd_update(Tensor& weight, Tensor& velocity, const Tensor& gradient, const Tensor& rate,
-                float momentum, float weight_decay, const Tensor& unscale) {
+                float momentum, float weight_decay, const Tensor& unscale, bool nesterov) {
   const NoGrad no_grad;
   const ScopedValue phase(op_context().origin.phase, Phase::kUpdate);
   Tensors inputs{rate, weight, gradient};
   if (velocity.defined()) inputs.push_back(velocity);
   if (unscale.defined()) inputs.push_back(unscale);
   const Tensors updated =
-      apply_op(SgdUpdate{momentum, weight_decay, unscale.defined()}, std::move(inputs));
+      apply_op(SgdUpdate{momentum, weight_decay, unscale.defined(), nesterov}, std::move(inputs));
   weight.assign(updated[0]);
   if (velocity.defined()) velocity.assign(updated[1]);
 }

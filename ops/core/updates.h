@@ -12,7 +12,8 @@ namespace tandem {
 // momentum, `velocity` is undefined. The gradient is first multiplied by the scalar `unscale`, if
 // that is defined, and nothing changes if that is 0.
 void sgd_update(Tensor& weight, Tensor& velocity, const Tensor& gradient, const Tensor& rate,
-                float momentum, float weight_decay, const Tensor& unscale = {});
+                float momentum, float weight_decay, const Tensor& unscale = {},
+                bool nesterov = false);
 
 // Moves the running statistics towards the batch's, by `momentum`, with the variance unbiased.
 void update_running_statistics(Tensor& mean, Tensor& variance, const BatchNormResult& batch,

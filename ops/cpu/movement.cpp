@@ -3,7 +3,7 @@
 #include <cstring>
 
 #include "ops/cpu/kernels.h"
-#include "ops/defs/dropout.h"
+#include "ops/defs/draw.h"
 #include "ops/defs/gather.h"
 #include "ops/defs/rearrange.h"
 #include "ops/loops/nest.h"
@@ -145,51 +145,65 @@ void list_gather(const Problem& problem, const Offer& offer) {
   });
 }
 
-// No two tasks add to one element.
+// No two tasks write to one element.
 template <class T>
-void list_gather_grad_of(const Problem& problem, const Offer& offer) {
+void list_scatter_of(const Problem& problem, const Offer& offer, auto combined) {
   static constexpr int64_t kColumns = 256;
-  const auto& op = problem.op.get<GatherGrad>();
+  const auto& op = problem.op.get<Scatter>();
   const GatherGeometry g(op.table, op.axis, problem.inputs[1]);
-  offer(plain_candidate([g, threads = problem.threads](const KernelArgs& args) {
-    const auto* dy = static_cast<const T*>(args.inputs[0]);
-    const auto* indices = static_cast<const int64_t*>(args.inputs[1]);
-    auto* table = static_cast<T*>(args.outputs[0]);
-    fill(threads, table, g.outer * g.entries * g.inner, T{});
-    const int64_t strips = ceil_div(g.inner, kColumns);
-    in_shares(threads, g.outer * strips, g.picks * g.inner / strips,
-              [&](int64_t begin, int64_t end) {
-                for (int64_t strip = begin; strip < end; ++strip) {
-                  const int64_t first = strip % strips * kColumns;
-                  const int64_t count = std::min(kColumns, g.inner - first);
-                  for (int64_t pick = 0; pick < g.picks; ++pick) {
-                    const int64_t entry = g.entry(indices[pick]);
-                    if (entry < 0) continue;
-                    const T* from = dy + (strip / strips * g.picks + pick) * g.inner + first;
-                    T* to = table + (strip / strips * g.entries + entry) * g.inner + first;
-                    for (int64_t i = 0; i < count; ++i) to[i] += from[i];
-                  }
-                }
-              });
-  }));
-}
-
-void list_gather_grad(const Problem& problem, const Offer& offer) {
-  problem.outputs[0].dtype() == DType::kF64 ? list_gather_grad_of<double>(problem, offer)
-                                            : list_gather_grad_of<float>(problem, offer);
-}
-
-TANDEM_VECTORISED void draw_mask(const KeepMask& op, int64_t draw, uint8_t* __restrict mask,
-                                 int64_t begin, int64_t end) {
-  for (int64_t i = begin; i < end; ++i) mask[i] = op.keeps(draw, i) ? 1 : 0;
-}
-
-void list_keep_mask(const Problem& problem, const Offer& offer) {
   offer(plain_candidate(
-      [op = problem.op.get<KeepMask>(), threads = problem.threads](const KernelArgs& args) {
+      [g, combined, start = op.start().as<T>(), threads = problem.threads](const KernelArgs& args) {
+        const auto* values = static_cast<const T*>(args.inputs[0]);
+        const auto* indices = static_cast<const int64_t*>(args.inputs[1]);
+        auto* table = static_cast<T*>(args.outputs[0]);
+        fill(threads, table, g.outer * g.entries * g.inner, start);
+        const int64_t strips = ceil_div(g.inner, kColumns);
+        in_shares(
+            threads, g.outer * strips, g.picks * g.inner / strips, [&](int64_t begin, int64_t end) {
+              for (int64_t strip = begin; strip < end; ++strip) {
+                const int64_t first = strip % strips * kColumns;
+                const int64_t count = std::min(kColumns, g.inner - first);
+                for (int64_t pick = 0; pick < g.picks; ++pick) {
+                  const int64_t entry = g.entry(indices[pick]);
+                  if (entry < 0) continue;
+                  const T* from = values + (strip / strips * g.picks + pick) * g.inner + first;
+                  T* to = table + (strip / strips * g.entries + entry) * g.inner + first;
+                  for (int64_t i = 0; i < count; ++i) to[i] = combined(to[i], from[i]);
+                }
+              }
+            });
+      }));
+}
+
+void list_scatter(const Problem& problem, const Offer& offer) {
+  const auto list_in = [&]<class T>(T) {
+    problem.op.get<Scatter>().with_combination<T>(
+        [&](auto combined) { list_scatter_of<T>(problem, offer, combined); });
+  };
+  const DType dtype = problem.outputs[0].dtype();
+  dtype == DType::kF32   ? list_in(float{})
+  : dtype == DType::kF64 ? list_in(double{})
+                         : list_in(int64_t{});
+}
+
+TANDEM_VECTORISED void fill_with_draws(const Draw& op, int64_t draw, void* out, int64_t begin,
+                                       int64_t end) {
+  const uint32_t key = op.key(draw);
+  if (const std::optional<float> rate = op.rate) {
+    auto* __restrict mask = static_cast<uint8_t*>(out);
+    for (int64_t i = begin; i < end; ++i) mask[i] = Draw::noise(key, i) >= *rate ? 1 : 0;
+  } else {
+    auto* __restrict noise = static_cast<float*>(out);
+    for (int64_t i = begin; i < end; ++i) noise[i] = Draw::noise(key, i);
+  }
+}
+
+void list_draw(const Problem& problem, const Offer& offer) {
+  offer(plain_candidate(
+      [op = problem.op.get<Draw>(), threads = problem.threads](const KernelArgs& args) {
         in_shares(threads, op.type.elements(), 1, [&](int64_t begin, int64_t end) {
-          draw_mask(op, *static_cast<const int64_t*>(args.inputs[0]),
-                    static_cast<uint8_t*>(args.outputs[0]), begin, end);
+          fill_with_draws(op, *static_cast<const int64_t*>(args.inputs[0]), args.outputs[0], begin,
+                          end);
         });
       }));
 }
@@ -199,8 +213,8 @@ void list_keep_mask(const Problem& problem, const Offer& offer) {
 void add_movement(KernelTable& table) {
   table.add({"move", DeviceKind::kCpu, is_one_of<Rearrange>, list_rearrange});
   table.add({"move", DeviceKind::kCpu, is_one_of<Gather>, list_gather});
-  table.add({"move", DeviceKind::kCpu, is_one_of<GatherGrad>, list_gather_grad});
-  table.add({"mask", DeviceKind::kCpu, is_one_of<KeepMask>, list_keep_mask});
+  table.add({"move", DeviceKind::kCpu, is_one_of<Scatter>, list_scatter});
+  table.add({"mask", DeviceKind::kCpu, is_one_of<Draw>, list_draw});
 }
 
 }  // namespace tandem

@@ -4,6 +4,7 @@
 
 #include "ops/core/apply.h"
 #include "ops/defs/checks.h"
+#include "ops/defs/convert.h"
 #include "ops/defs/shape.h"
 #include "runtime/backend.h"
 
@@ -96,6 +97,15 @@ Types ConvGradInput::infer(TypeSpan in) const {
   return {input};
 }
 
+Tensors ConvGradInput::vjp(const Saved& saved, TensorSpan dy) const {
+  const Tensor& weight = saved.inputs[1];
+  Tensors gradients(2);
+  if (saved.needs[0]) gradients[0] = apply_one(Conv{options}, {dy[0], weight});
+  if (saved.needs[1])
+    gradients[1] = apply_one(ConvGradWeight{options, weight.type()}, {saved.inputs[0], dy[0]});
+  return gradients;
+}
+
 Types ConvGradWeight::infer(TypeSpan in) const {
   require_gradient(kName, in[0], Conv{options}.infer(Types{in[1], weight})[0]);
   return {weight};
@@ -113,6 +123,19 @@ ConvGeometry::ConvGeometry(const Op& op, TypeSpan in) : output(in[0]) {
     output = op.infer(in)[0];
     has_bias = in.size() > 2;
   }
+}
+
+Tensor conv_transpose2d(const Tensor& x, const Tensor& weight, const ConvOptions& options,
+                        Size2d size) {
+  // The op holds its result's type, so Autocast cannot cast for it.
+  const DType narrow = op_context().autocast;
+  const DType dtype = narrow != DType::kF32 ? narrow : x.dtype();
+  const auto operand = [&](const Tensor& given) {
+    return convert(given, {dtype, given.shape(), Layout::kChannelsLast});
+  };
+  const TensorType result(dtype, {x.dim(0), weight.dim(1) * options.groups, size[0], size[1]},
+                          Layout::kChannelsLast);
+  return apply_one(ConvGradInput{options, result}, {operand(x), operand(weight)});
 }
 
 Tensor conv2d(const Tensor& x, const Tensor& weight, const Tensor& bias,

@@ -43,10 +43,10 @@ struct ConvStatistics {
   Cost cost(TypeSpan in, TypeSpan out) const { return conv.cost(in, out); }
 };
 
-// Takes the output's gradient and the weight.
+// Takes the output's gradient and the weight. In a forward pass, it is a transposed convolution.
 struct ConvGradInput {
   static constexpr std::string_view kName = "conv2d_grad_input";
-  static constexpr OpTraits kTraits{.is_tuned = true};
+  static constexpr OpTraits kTraits{.is_tuned = true, .saved_inputs = operands(0, 1)};
   ConvOptions options;
   TensorType input;
 
@@ -55,6 +55,7 @@ struct ConvGradInput {
     visit("input", self.input);
   }
   Types infer(TypeSpan in) const;
+  Tensors vjp(const Saved& saved, TensorSpan dy) const;
   Cost cost(TypeSpan in, TypeSpan) const { return conv_cost(in[1], in[0]); }
 };
 
@@ -72,6 +73,11 @@ struct ConvGradWeight {
   Types infer(TypeSpan in) const;
   Cost cost(TypeSpan in, TypeSpan) const { return conv_cost(weight, in[0]); }
 };
+
+// `weight` is [C, out / groups, kH, kW]. A convolution with these options must take an image of
+// `size` to the size of `x`.
+Tensor conv_transpose2d(const Tensor& x, const Tensor& weight, const ConvOptions& options,
+                        Size2d size);
 
 // Any of the three ops, in the terms of the forward one.
 struct ConvGeometry {

@@ -54,6 +54,8 @@ Scalar binary(const Scalars& in) {
   return in[0].call(kFn, in[1]);
 }
 
+inline Scalar magnitude(Scalar x) { return select(x > x.constant(0), x, x.constant(0) - x); }
+
 // Skips the work for a gradient that nobody wants.
 Tensor if_needed(const Saved& saved, int input, auto&& gradient) {
   return saved.needs[input] ? gradient() : Tensor();

@@ -17,7 +17,6 @@ constexpr double kInverseRootOfPi = std::numbers::inv_sqrtpi;
 constexpr double kLargestUnrolledPower = 8;
 
 Scalar larger(Scalar a, Scalar b) { return a.call(ScalarFn::kMax, b); }
-Scalar magnitude(Scalar x) { return select(x > x.constant(0), x, x.constant(0) - x); }
 
 Tensors abs_vjp(const Saved& s, const Tensor& dy) {
   const Tensor zero = scalar(0, dy);
@@ -58,6 +57,17 @@ constexpr ElemwiseRule kFloor{
     .compute = unary<ScalarFn::kFloor>,
     .vjp = [](const Saved&, const Tensor&) { return Tensors(1); },
 };
+
+Scalar nearest_whole(const Scalars& in) {
+  const Scalar below = in[0].call(ScalarFn::kFloor);
+  const Scalar rest = in[0] - below;
+  const Scalar is_odd = below * 0.5 > (below * 0.5).call(ScalarFn::kFloor);
+  return select((rest > rest.constant(0.5)) | (is_zero(rest + -0.5) & is_odd), below + 1, below);
+}
+constexpr ElemwiseRule kRound{.name = "round", .compute = nearest_whole, .vjp = kFloor.vjp};
+
+constexpr ElemwiseRule kBitAnd{
+    .name = "bit_and", .compute = binary<ScalarFn::kBitAnd>, .takes_integers = true};
 
 Tensors erf_vjp(const Saved& s, const Tensor& dy) {
   return {dy * (exp(-(s.inputs[0] * s.inputs[0])) * scalar_like(2 * kInverseRootOfPi, dy))};
@@ -162,11 +172,23 @@ constexpr ElemwiseRule kClamp{
 
 Tensor abs(const Tensor& x) { return call(kAbs, {x}); }
 Tensor floor(const Tensor& x) { return call(kFloor, {x}); }
+Tensor round(const Tensor& x) { return call(kRound, {x}); }
 Tensor erf(const Tensor& x) { return call(kErf, {x}); }
 Tensor remainder(const Tensor& a, const Tensor& b) { return call(kRemainder, {a, b}); }
 Tensor logical_and(const Tensor& a, const Tensor& b) { return call(kAnd, {a, b}); }
 Tensor logical_or(const Tensor& a, const Tensor& b) { return call(kOr, {a, b}); }
 Tensor logical_not(const Tensor& x) { return call(kNot, {x}); }
+
+Tensor bit_and(const Tensor& a, const Tensor& b) {
+  if (!is_integer(a.dtype())) fail("bit_and: {} is not an integer tensor", a.type());
+  return call(kBitAnd, {a, b});
+}
+
+Number lowest_of(DType dtype) {
+  if (is_float(dtype)) return {dtype, -INFINITY};
+  return {dtype,
+          is_integer(dtype) && !is_unsigned(dtype) ? uint64_t{1} << (8 * size_of(dtype) - 1) : 0};
+}
 
 Tensor mirrored(const Tensor& x) { return is_integer(x.dtype()) ? scalar_like(-1, x) - x : -x; }
 Tensor minimum(const Tensor& a, const Tensor& b) {

@@ -11,6 +11,8 @@ namespace tandem {
 
 Tensor abs(const Tensor& x);
 Tensor floor(const Tensor& x);
+// A half goes to the even side.
+Tensor round(const Tensor& x);
 Tensor erf(const Tensor& x);
 // It is exact, and has the sign of `a`.
 Tensor remainder(const Tensor& a, const Tensor& b);
@@ -18,6 +20,10 @@ Tensor remainder(const Tensor& a, const Tensor& b);
 Tensor logical_and(const Tensor& a, const Tensor& b);
 Tensor logical_or(const Tensor& a, const Tensor& b);
 Tensor logical_not(const Tensor& x);
+Tensor bit_and(const Tensor& a, const Tensor& b);
+
+// No value of the type is below it.
+Number lowest_of(DType dtype);
 // Reverses the order of a type's values, and is its own inverse: -x, or for integers -1 - x.
 Tensor mirrored(const Tensor& x);
 Tensor minimum(const Tensor& a, const Tensor& b);

@@ -1,5 +1,7 @@
 #include "ops/defs/gather.h"
 
+#include <numeric>
+
 #include "ops/core/apply.h"
 #include "ops/defs/checks.h"
 #include "tandem/ops.h"
@@ -20,14 +22,14 @@ Types Gather::infer(TypeSpan in) const {
 
 Tensors Gather::vjp(const Saved& saved, TensorSpan dy) const {
   const DType summed = scalar_type(dy[0].dtype());
-  return {apply_one(GatherGrad{axis, saved.input_types[0].with(summed)},
+  return {apply_one(Scatter{axis, saved.input_types[0].with(summed)},
                     {cast(dy[0], summed), saved.inputs[1]})};
 }
 
-Types GatherGrad::infer(TypeSpan in) const {
-  const TensorType result = Gather{axis}.infer(Types{table, in[1]})[0];
-  if (in[0] != result) fail("{}: the gradient is {}, but the result was {}", kName, in[0], result);
-  return {table};
+Tensor counting(int64_t size, Device device) {
+  std::vector<int64_t> numbers(size);
+  std::iota(numbers.begin(), numbers.end(), 0);
+  return Tensor::from_memory({DType::kI64, {size}}, numbers.data(), device);
 }
 
 Tensor gather(const Tensor& table, const Tensor& indices, int axis) {

@@ -179,6 +179,24 @@ Tensor concat(TensorSpan tensors, int axis) {
   return assemble(pieces, shape);
 }
 
+Tensor reinterpret(const Tensor& x, const Shape& shape, Layout layout) {
+  const TensorType to(x.dtype(), shape, layout);
+  TANDEM_CHECK(to.elements() == x.type().elements());
+  if (to.layout() == Layout::kRowMajor && x.type().layout() == Layout::kRowMajor)
+    return reshape(x, shape);
+  return apply_one(Rearrange{to, {Box({to.elements()}, {0, {1}}, {0, {1}})}}, {x});
+}
+
+// By halves, since the gradient of each slice is as large as what it was cut from.
+Tensors unstack(const Tensor& x) {
+  const int64_t half = x.dim(0) / 2;
+  if (half == 0) return {reshape(x, {x.shape().begin() + 1, x.shape().end()})};
+  Tensors slices = unstack(slice(x, 0, {0, half}));
+  for (Tensor& later : unstack(slice(x, 0, {half, x.dim(0) - half})))
+    slices.push_back(std::move(later));
+  return slices;
+}
+
 Tensor transpose(const Tensor& x, const std::vector<int>& order) {
   std::vector<int> axes(x.type().rank());
   std::iota(axes.begin(), axes.end(), 0);

@@ -74,6 +74,10 @@ struct Piece {
 Tensor assemble(const std::vector<Piece>& pieces, const Shape& shape);
 Tensor concat(TensorSpan tensors, int axis);
 
+// The same elements in the same order of memory, under another shape and layout.
+Tensor reinterpret(const Tensor& x, const Shape& shape, Layout layout);
+// The slices along the first axis, each without that axis.
+Tensors unstack(const Tensor& x);
 // Axis i of the result is axis `order[i]` of `x`.
 Tensor transpose(const Tensor& x, const std::vector<int>& order);
 

@@ -50,6 +50,8 @@ void with_function(ScalarFn fn, auto&& visit) {
       return visit([](T a, T b) { return integer_power(a, b); });
     case ScalarFn::kMax:
       return visit([](T a, T b) { return a > b ? a : b; });
+    case ScalarFn::kBitAnd:
+      return visit([](T a, T b) { return T(a & b); });
     case ScalarFn::kGreater:
       return visit([](T a, T b) { return Truth{a > b}; });
     case ScalarFn::kEqual:

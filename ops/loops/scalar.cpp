@@ -15,11 +15,10 @@ struct Facts {
 };
 
 constexpr auto kFacts = std::to_array<Facts>({
-    {"load", 0},       {"constant", 0},  {"convert", 1}, {"neg", 1}, {"exp", 1},
-    {"log", 1},        {"sqrt", 1},      {"tanh", 1},    {"erf", 1}, {"floor", 1},
-    {"round_bf16", 1}, {"round_f16", 1}, {"add", 2},     {"sub", 2}, {"mul", 2},
-    {"div", 2},        {"rem", 2},       {"pow", 2},     {"max", 2}, {"greater", 2},
-    {"equal", 2},      {"select", 3},
+    {"load", 0}, {"constant", 0}, {"convert", 1}, {"neg", 1},   {"exp", 1},        {"log", 1},
+    {"sqrt", 1}, {"tanh", 1},     {"erf", 1},     {"floor", 1}, {"round_bf16", 1}, {"round_f16", 1},
+    {"add", 2},  {"sub", 2},      {"mul", 2},     {"div", 2},   {"rem", 2},        {"pow", 2},
+    {"max", 2},  {"bit_and", 2},  {"greater", 2}, {"equal", 2}, {"select", 3},
 });
 
 constexpr uint32_t bit(DType dtype) { return 1U << static_cast<int>(dtype); }

@@ -35,6 +35,7 @@ enum class ScalarFn : uint8_t {
   kRem,
   kPow,
   kMax,
+  kBitAnd,
   kGreater,
   kEqual,
   kSelect,

@@ -2,7 +2,7 @@
 
 #include "ops/defs/batch_norm.h"
 #include "ops/defs/conv.h"
-#include "ops/defs/dropout.h"
+#include "ops/defs/draw.h"
 #include "ops/defs/fused.h"
 #include "ops/defs/gather.h"
 #include "ops/defs/matmul.h"
@@ -69,8 +69,8 @@ void add_reference_kernels(KernelTable& table) {
   add(is_one_of<Quantize>, run_reference_quantize);
   add(is_one_of<Rearrange>, run_reference_rearrange);
   add(is_one_of<Gather>, run_reference_gather);
-  add(is_one_of<GatherGrad>, run_reference_gather_grad);
-  add(is_one_of<KeepMask>, run_reference_keep_mask);
+  add(is_one_of<Scatter>, run_reference_scatter);
+  add(is_one_of<Draw>, run_reference_draw);
   add(is_one_of<Pool>, run_reference_pool);
   add(is_one_of<PoolGrad>, run_reference_pool_grad);
   add(is_one_of<BatchNorm>, run_reference_batch_norm);

@@ -2,7 +2,7 @@
 #include <cstring>
 #include <numeric>
 
-#include "ops/defs/dropout.h"
+#include "ops/defs/draw.h"
 #include "ops/defs/gather.h"
 #include "ops/defs/rearrange.h"
 #include "ops/reference/kernels.h"
@@ -61,22 +61,34 @@ void run_reference_gather(const Problem& problem, const KernelArgs& args) {
                 });
 }
 
-void run_reference_gather_grad(const Problem& problem, const KernelArgs& args) {
-  const auto& op = problem.op.get<GatherGrad>();
-  std::vector<double> totals(op.table.elements());
-  for_each_pick(op.table, op.axis, {problem.inputs[1], nullptr}, args.inputs[1], problem.inputs[0],
-                [&](int64_t from, int64_t to) {
-                  if (to >= 0) totals[to] += load_element(args.inputs[0], op.table.dtype(), from);
-                });
-  convert_elements(totals.data(), DType::kF64, args.outputs[0], op.table.dtype(),
-                   std::ssize(totals));
+void run_reference_scatter(const Problem& problem, const KernelArgs& args) {
+  const auto& op = problem.op.get<Scatter>();
+  const DType dtype = op.table.dtype();
+  const auto run_in = [&]<class T>(DType wide, T start) {
+    std::vector<T> totals(op.table.elements(), start);
+    op.with_combination<T>([&](auto combined) {
+      for_each_pick(op.table, op.axis, {problem.inputs[1], nullptr}, args.inputs[1],
+                    problem.inputs[0], [&](int64_t from, int64_t to) {
+                      if (to >= 0)
+                        totals[to] =
+                            combined(totals[to], Number::at(args.inputs[0], dtype, from).as<T>());
+                    });
+    });
+    convert_elements(totals.data(), wide, args.outputs[0], dtype, std::ssize(totals));
+  };
+  is_float(dtype) ? run_in(DType::kF64, op.start().as<double>())
+                  : run_in(dtype, op.start().as<int64_t>());
 }
 
-void run_reference_keep_mask(const Problem& problem, const KernelArgs& args) {
-  const auto& op = problem.op.get<KeepMask>();
-  const int64_t draw = *static_cast<const int64_t*>(args.inputs[0]);
+void run_reference_draw(const Problem& problem, const KernelArgs& args) {
+  const auto& op = problem.op.get<Draw>();
+  const uint32_t key = op.key(*static_cast<const int64_t*>(args.inputs[0]));
   for (int64_t i = 0; i < op.type.elements(); ++i) {
-    store_element(args.outputs[0], DType::kBool, i, op.keeps(draw, i) ? 1 : 0);
+    const float noise = Draw::noise(key, i);
+    store_element(args.outputs[0], problem.outputs[0].dtype(), i,
+                  !op.rate            ? noise
+                  : noise >= *op.rate ? 1
+                                      : 0);
   }
 }
 

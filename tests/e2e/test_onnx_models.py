@@ -54,7 +54,7 @@ def test_ptxas_assembles_the_kernels_of_a_training_step(name: str) -> None:
     export_model(name, Path(), small=True, training=True)
     tandem(f"compile {name}.onnx --train -b 4 --dtype fp16 --target cuda:sm_90 --dump-ir ir")
     kernels = entries("ir")
-    assert all(any(op in entry for entry in kernels) for op in ["rearrange", "gather_grad"])
+    assert all(any(op in entry for entry in kernels) for op in ["rearrange", "scatter_add"])
     for ptx in kernels.values():
         Path("kernel.ptx").write_text(ptx)
         subprocess.run([PTXAS, "-arch=sm_90", "kernel.ptx"], check=True)

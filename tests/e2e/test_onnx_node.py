@@ -24,9 +24,9 @@ MANUAL = (Path(__file__).parents[2] / "docs/models.md").read_text()
 OPERATORS = set(re.findall(r"\w+", MANUAL.split("## Operators")[1].split("\n\n")[2]))
 # Each is a limit that the manual states.
 OUTSIDE_THE_LIMITS = re.compile(
-    "FLOAT8|FLOAT4|INT4|INT2|BFLOAT16|STRING|string|e8m0|sequence|_opt$"  # element types
+    "FLOAT8|FLOAT4|INT4|INT2|BFLOAT16|STRING|string|e8m0|sequence|_seq$|_opt$"  # element types
     "|empty_set|_zero$|allowzero|out_of_bounds|zero_size"  # tensors with no elements
-    "|training_dropout(_default)?(_mask)?$"  # NumPy's own random numbers
+    "|training_dropout(_default)?(_mask)?$|bernoulli"  # NumPy's own random numbers
 )
 
 

@@ -3,11 +3,13 @@
 
 #include "ops/core/apply.h"
 #include "ops/core/tensor_impl.h"
-#include "ops/defs/dropout.h"
+#include "ops/defs/conv.h"
+#include "ops/defs/draw.h"
 #include "ops/defs/functions.h"
 #include "ops/defs/gather.h"
 #include "ops/defs/matmul.h"
 #include "ops/defs/rearrange.h"
+#include "ops/defs/trigonometry.h"
 #include "ops/kernels/table.h"
 #include "runtime/random.h"
 #include "tests/support/graphs.h"
@@ -41,6 +43,11 @@ std::vector<Row> conv_rows() {
       conv_row("conv_depthwise", {2, 16, 6, 6}, {16, 1, 3, 3}, {{2, 2}, {1, 1, 1, 1}, {1, 1}, 16}),
       conv_row("conv_one_pixel", {2, 16, 1, 1}, {16, 16, 3, 3}, {.padding = {1, 1, 1, 1}}),
       conv_row("conv_one_channel", {3, 1, 6, 5}, {1, 1, 1, 1}, {}),
+      {"conv_transposed",
+       {nhwc({2, 16, 4, 5}), nhwc({16, 8, 3, 3})},
+       [](TensorSpan in) {
+         return conv_transpose2d(in[0], in[1], {{2, 2}, {1, 1, 0, 1}}, {8, 9});
+       }},
   };
 }
 
@@ -51,6 +58,8 @@ std::vector<Row> function_rows() {
       {"floor", images, [](TensorSpan in) { return floor(in[0] * 4) * in[0]; }},
       {"erf", images, [](TensorSpan in) { return erf(in[0] * 4); }},
       {"pow", images, [](TensorSpan in) { return pow(in[0] + 1.5F, in[0]); }},
+      {"sin_and_cos", images, [](TensorSpan in) { return sin(in[0] * 64) * cos(in[0]); }},
+      {"atan", images, [](TensorSpan in) { return atan(in[0] * 4); }},
       {"sigmoid", images, [](TensorSpan in) { return sigmoid(in[0] * 8); }},
       {"softplus", images, [](TensorSpan in) { return softplus(in[0] * 32); }},
       {"gelu", images, [](TensorSpan in) { return gelu(in[0] * 4); }},
@@ -69,6 +78,12 @@ std::vector<Row> function_rows() {
 
 std::vector<Row> movement_rows() {
   const Types images{nhwc({3, 16, 7, 6})};
+  const Types rows_of_both{f32({6, 300}), f32({4, 300})};
+  const auto scattering = [](Merge merge) {
+    return [=](TensorSpan in) {
+      return scatter_rows(in[0], labels({5, 0, 2, 5}, in[0].device()), in[1], merge);
+    };
+  };
   const auto picking = [](const Shape& shape, int axis) {
     return [=](TensorSpan in) {
       return gather(in[0], reshape(labels({5, 0, -1, 5}, in[0].device()), shape), axis);
@@ -92,12 +107,21 @@ std::vector<Row> movement_rows() {
       {"transpose_to_images",
        {f32({2, 5, 4, 3})},
        [](TensorSpan in) { return transpose(in[0], {0, 3, 1, 2}); }},
+      {"scatter_replace", rows_of_both, scattering(Merge::kReplace)},
+      {"scatter_add", rows_of_both, scattering(Merge::kAdd)},
+      {"scatter_mul", rows_of_both, scattering(Merge::kMul)},
+      {"scatter_min", rows_of_both, scattering(Merge::kMin)},
+      {"uniform", images,
+       [](TensorSpan in) {
+         return in[0] * apply_one(Draw{in[0].type(), std::nullopt, 5},
+                                  {reshape(labels({77}, in[0].device()), {})});
+       }},
       {"gather_rows", {f32({6, 300})}, picking({2, 2}, 0)},
       {"gather_pixels", images, picking({4}, 2)},
       {"gather_columns", {f32({5, 7})}, picking({4}, 1)},
       {"dropout", images,
        [](TensorSpan in) {
-         return in[0] * apply_one(KeepMask{in[0].type(), 0.3F, 0xfedcba98U},
+         return in[0] * apply_one(Draw{in[0].type(), 0.3F, 0xfedcba98U},
                                   {reshape(labels({77}, in[0].device()), {})});
        }},
   };

@@ -6,6 +6,7 @@
 #include "integration/importers/operators/table.h"
 #include "ops/defs/elemwise.h"
 #include "ops/defs/functions.h"
+#include "ops/defs/trigonometry.h"
 
 namespace tandem::imported {
 namespace {
@@ -41,9 +42,44 @@ Values parametric_relu(const Call& call) {
 }
 
 // The unused branch must not overflow, or its gradient would be 0 times infinity.
+Tensor exponential_tail(const Tensor& x, float alpha) { return (exp(-relu(-x)) - 1) * alpha; }
+
 Values elu(const Call& call) {
   return leaking(call,
-                 [&](const Tensor& x) { return (exp(-relu(-x)) - 1) * call.number("alpha", 1); });
+                 [&](const Tensor& x) { return exponential_tail(x, call.number("alpha", 1)); });
+}
+
+Values celu(const Call& call) {
+  const float alpha = call.number("alpha", 1);
+  return leaking(call, [&](const Tensor& x) { return (exp(-relu(-x) / alpha) - 1) * alpha; });
+}
+
+Values selu(const Call& call) {
+  const auto tail = [&](const Tensor& x) {
+    return exponential_tail(x, call.number("alpha", 1.67326319F));
+  };
+  return call.result(leaking(call, tail)[0].tensor() * call.number("gamma", 1.05070102F));
+}
+
+Values thresholded_relu(const Call& call) {
+  const Tensor x = call.operand(0);
+  return call.result(where(greater(x, scalar(call.number("alpha", 1), x)), x, scalar_like(0, x)));
+}
+
+Values shrink(const Call& call) {
+  const Tensor given = call.operand(0);
+  const Tensor x = is_float(given.dtype()) ? given : cast(given, DType::kF64);
+  const float bound = call.number("lambd", 0.5F);
+  const float bias = call.number("bias", 0);
+  const Tensor above = where(greater(x, scalar(bound, x)), x - bias, scalar(0, x));
+  return call.result(where(greater(scalar(-bound, x), x), x + bias, above));
+}
+
+// Its slope is 0, and a NaN stays.
+Tensor sign(const Tensor& x) {
+  const Tensor zero = scalar_like(0, x);
+  const Tensor unless_above = where(greater(zero, x), scalar_like(-1, x), x.detach());
+  return where(greater(x, zero), scalar_like(1, x), unless_above);
 }
 
 Values hard_sigmoid(const Call& call) {
@@ -97,8 +133,17 @@ Values clip(const Call& call) {
 }  // namespace
 
 Operators activation_operators() {
-  return {{"Ceil", plain<ceiling>},
+  return {{"Acos", wide<acos>},
+          {"Acosh", plain<acosh>},
+          {"Asin", wide<asin>},
+          {"Asinh", plain<asinh>},
+          {"Atan", plain<atan>},
+          {"Atanh", plain<atanh>},
+          {"Ceil", plain<ceiling>},
+          {"Celu", celu},
           {"Clip", clip},
+          {"Cos", plain<cos>},
+          {"Cosh", wide<cosh>},
           {"Elu", elu},
           {"Erf", error_function},
           {"Exp", wide<exp>},
@@ -112,12 +157,20 @@ Operators activation_operators() {
           {.name = "PRelu", .run = parametric_relu, .learned = operands(1)},
           {"Reciprocal", wide<reciprocal>},
           {"Relu", plain<relu>},
+          {"Round", plain<round>},
+          {"Selu", selu},
+          {"Shrink", shrink},
           {"Sigmoid", plain<sigmoid>},
+          {"Sign", plain<sign>},
+          {"Sin", plain<sin>},
+          {"Sinh", wide<sinh>},
           {"Softplus", wide<softplus>},
           {"Softsign", plain<softsign>},
           {"Sqrt", plain<sqrt>},
           {"Swish", swish},
-          {"Tanh", plain<tanh>}};
+          {"Tan", wide<tan>},
+          {"Tanh", plain<tanh>},
+          {"ThresholdedRelu", thresholded_relu}};
 }
 
 }  // namespace tandem::imported

@@ -92,6 +92,31 @@ Values compare(const Call& call) {
 Tensor at_least(const Tensor& a, const Tensor& b) { return logical_or(greater(a, b), equal(a, b)); }
 Tensor differ(const Tensor& a, const Tensor& b) { return logical_not(equal(a, b)); }
 
+Values is_infinite(const Call& call) {
+  const Tensor x = call.operand(0);
+  const auto is = [&](std::string_view flag, float end) {
+    return equal(x, scalar(call.flag(flag, true) ? end : NAN, x));
+  };
+  const Tensor is_lowest = is("detect_negative", -INFINITY);
+  return truth(logical_or(is_lowest, is("detect_positive", INFINITY)));
+}
+
+Tensor bit_xor(const Tensor& a, const Tensor& b) {
+  const Tensor both = bit_and(a, b);
+  const Tensor of_a = a - both;
+  return of_a + (b - both);
+}
+Tensor bit_or(const Tensor& a, const Tensor& b) { return a + (b - bit_and(a, b)); }
+
+// Past the type's width the factor wraps to 0, and so does a quotient by it.
+Values shift_bits(const Call& call) {
+  const Tensors in = alike(call, 2);
+  if (!is_unsigned(in[0].dtype())) fail("its operands are {}, but must be unsigned", in[0].dtype());
+  const Tensor factor = pow(scalar_like(2, in[1]), in[1]);
+  return call.result(call.choice("direction", {"LEFT", "RIGHT"}) == "LEFT" ? in[0] * factor
+                                                                           : in[0] / factor);
+}
+
 Values choose(const Call& call) {
   const Tensors in = alike(call, 3, /*first_alike=*/1);
   return {Value(where(in[0], in[1], in[2]), call.input(1).type())};
@@ -112,6 +137,11 @@ Operators arithmetic_operators() {
       {"Abs", [](const Call& call) { return call.result(abs(call.operand(0))); }},
       {"Add", joined<std::plus{}>},
       {"And", compare<logical_and>},
+      {"BitShift", shift_bits},
+      {"BitwiseAnd", joined<bit_and>},
+      {"BitwiseNot", [](const Call& call) { return call.result(mirrored(call.operand(0))); }},
+      {"BitwiseOr", joined<bit_or>},
+      {"BitwiseXor", joined<bit_xor>},
       {.name = "Cast",
        .run = [](const Call& call) { return cast_to(call, type_of_onnx(call.integer("to"))); },
        .keeps_values = true},
@@ -123,6 +153,7 @@ Operators arithmetic_operators() {
       {"Equal", compare<equal>},
       {"Greater", compare<greater>},
       {"GreaterOrEqual", compare<at_least>},
+      {"IsInf", is_infinite},
       {"IsNaN", [](const Call& call) { return truth(differ(call.operand(0), call.operand(0))); }},
       {"Less", compare<greater, true>},
       {"LessOrEqual", compare<at_least, true>},

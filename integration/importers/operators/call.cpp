@@ -7,6 +7,7 @@
 #include <numeric>
 
 #include "ops/defs/elemwise.h"
+#include "runtime/random.h"
 
 namespace tandem::imported {
 namespace {
@@ -54,17 +55,30 @@ Tensor Call::number_table(Shape shape, const std::vector<double>& values) const 
   return Array::of(values, std::move(shape), DType::kF64).to(type).tensor(device());
 }
 
-void Call::require_indices(const Value& indices, int64_t size) const {
-  if (!is_integer(indices.type())) fail("its indices are {}, but must be integers", indices.type());
-  const std::string outside = fmt::format(" is outside an axis of size {}", size);
-  if (!indices.is_constant()) {
+uint32_t Call::seed(uint64_t stream) const {
+  Random random{surroundings_.seed, static_cast<uint64_t>(node_.outputs[0])};
+  for (uint64_t skipped = 0; skipped < stream; ++skipped) random.bits();
+  return static_cast<uint32_t>(random.bits());
+}
+
+void Call::require_within(const Value& integers, int64_t lowest, int64_t highest,
+                          const FaultFlag::Message& message) const {
+  if (!is_integer(integers.type()))
+    fail("its indices are {}, but must be integers", integers.type());
+  const auto& [before, after] = message;
+  if (!integers.is_constant()) {
     return surroundings_.faults->require_within(
-        indices.tensor(), -size, size - 1,
-        {surroundings_.network->describe(node_) + ": the index ", outside});
+        integers.tensor(), lowest, highest,
+        {fmt::format("{}: {}", surroundings_.network->describe(node_), before), after});
   }
-  for (const int64_t index : indices.array().integers()) {
-    if (index < -size || index >= size) fail("the index {}{}", index, outside);
+  for (const int64_t value : integers.array().integers()) {
+    if (value < lowest || value > highest) fail("{}{}{}", before, value, after);
   }
+}
+
+void Call::require_indices(const Value& indices, int64_t size) const {
+  require_within(indices, -size, size - 1,
+                 {"the index ", fmt::format(" is outside an axis of size {}", size)});
 }
 
 void Call::require_nonzero(size_t divisor) const {
@@ -161,6 +175,11 @@ Shape all_axes(int rank) {
   Shape axes(rank);
   std::iota(axes.begin(), axes.end(), 0);
   return axes;
+}
+
+void require_shape(std::string_view what, const Value& value, const Shape& wanted) {
+  if (value.shape() != wanted)
+    fail("{} is {}, but must be {}", what, format_shape(value.shape()), format_shape(wanted));
 }
 
 void require_count(std::string_view what, size_t count, size_t wanted) {

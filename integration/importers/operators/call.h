@@ -26,7 +26,7 @@ struct Surroundings {
   Device device;
   bool updates_statistics = false;
   uint64_t seed = 0;
-  // Counts the calls in which dropout is at work. Undefined if the network has none.
+  // Counts the calls of training. Undefined if the network draws no random numbers.
   Tensor draw;
   std::shared_ptr<FaultFlag> faults;
 };
@@ -63,6 +63,8 @@ class Call {
   // All of them, undefined where they are left out. They are wide if mixed precision could turn a
   // constant among them into an infinity.
   Tensors operands() const;
+  // Of a fresh stream of random numbers for this node.
+  uint32_t seed(uint64_t stream = 0) const;
   // Of the first input's element type.
   Values result(Tensor tensor) const { return {Value(std::move(tensor), input(0).type())}; }
   Tensor integer_table(Shape shape, const Shape& values) const;
@@ -72,6 +74,9 @@ class Call {
   // These throw InputError for a constant. Otherwise they make a check for the fault flag.
   void require_indices(const Value& indices, int64_t size) const;
   void require_nonzero(size_t divisor) const;
+  // The range includes 0. The error has the offending value between the message's parts.
+  void require_within(const Value& integers, int64_t lowest, int64_t highest,
+                      const FaultFlag::Message& message) const;
 
   // Null if the node lacks it.
   const Attribute* attribute(std::string_view name) const;
@@ -108,6 +113,7 @@ int axis_of(int64_t axis, int rank);
 // Likewise, and refuses one that is named twice.
 std::vector<int> axes_of(const Shape& axes, int rank);
 Shape all_axes(int rank);
+void require_shape(std::string_view what, const Value& value, const Shape& wanted);
 void require_count(std::string_view what, size_t count, size_t wanted);
 // The product of the sizes from `begin` to before `end`.
 int64_t elements_of(const Shape& shape, int begin, int end);

@@ -1,10 +1,9 @@
-// The operators that cut, join, pad and pick.
+// The operators that cut, join and pad.
 #include <algorithm>
 #include <numeric>
 
 #include "integration/importers/operators/table.h"
 #include "ops/defs/elemwise.h"
-#include "ops/defs/gather.h"
 #include "ops/defs/rearrange.h"
 
 namespace tandem::imported {
@@ -118,87 +117,12 @@ Values pad(const Call& call) {
   return call.result(y);
 }
 
-Values gather_of(const Call& call) {
-  const Value& table = call.input(0);
-  const int axis = axis_of(call.integer("axis", 0), table.rank());
-  call.require_indices(call.input(1), table.shape()[axis]);
-  const Tensor indices = call.operand(1);
-  const Tensor picked = gather(call.operand(0), indices, axis);
-  if (call.attribute(kPaddingRow) == nullptr || !picked.requires_grad()) return call.result(picked);
-  Shape rows = indices.shape();
-  rows.resize(picked.shape().size(), 1);
-  const Tensor is_padding = equal(indices, scalar_like(call.integer(kPaddingRow), indices));
-  return call.result(where(reshape(is_padding, rows), picked.detach(), picked));
-}
-
-// Checks the indices, and gives them as i64 that count from the front.
-Tensor from_front(const Call& call, const Value& given, int64_t size) {
-  call.require_indices(given, size);
-  const Tensor indices = cast(given.on(call.device()), DType::kI64);
-  return where(greater(scalar_like(0, indices), indices), indices + scalar_like(size, indices),
-               indices);
-}
-
-// Counts along one axis of a tensor of that rank, in steps.
-Tensor counter(const Call& call, int rank, int axis, int64_t size, int64_t step) {
-  require_small(size);
-  Shape shape(rank, 1);
-  shape[axis] = size;
-  Shape values(size);
-  for (int64_t i = 0; i < size; ++i) values[i] = i * step;
-  return call.integer_table(shape, values);
-}
-
-Values gather_elements(const Call& call) {
-  const Value& table = call.input(0);
-  const Shape& shape = call.input(1).shape();
-  const int axis = axis_of(call.integer("axis", 0), table.rank());
-  require_count("the indices' shape", shape.size(), table.rank());
-  const auto stride = [&](int of) { return elements_of(table.shape(), of + 1, table.rank()); };
-  Tensor places = from_front(call, call.input(1), table.shape()[axis]);
-  places = places * scalar_like(stride(axis), places);
-  for (int other = 0; other < table.rank(); ++other) {
-    if (other == axis) continue;
-    if (shape[other] > table.shape()[other])
-      fail("the indices {} are larger than {}", format_shape(shape), format_shape(table.shape()));
-    places = places + counter(call, table.rank(), other, shape[other], stride(other));
-  }
-  return call.result(gather(reshape(call.operand(0), {-1}), places, 0));
-}
-
-Values gather_nd(const Call& call) {
-  const Shape& table = call.input(0).shape();
-  const Tensor indices = call.operand(1);
-  const int rank = indices.type().rank();
-  const int batches = axis_of(call.integer("batch_dims", 0), rank);
-  if (batches + indices.shape().back() > table.size() ||
-      !std::equal(table.begin(), table.begin() + batches, indices.shape().begin())) {
-    fail("the indices {} do not suit {}", format_shape(indices.shape()), format_shape(table));
-  }
-  const int picked = batches + static_cast<int>(indices.shape().back());
-  Tensor places = full({DType::kI64, {}}, 0, call.device());
-  for (int axis = 0; axis < picked; ++axis) {
-    const auto column = [&] {
-      const Value part(slice(indices, -1, {axis - batches, 1}), call.input(1).type());
-      return from_front(call, call.is_folded() ? part.as_constant() : part, table[axis]);
-    };
-    places = places * scalar_like(table[axis], places) +
-             (axis < batches ? counter(call, rank, axis, table[axis], 1) : column());
-  }
-  Shape rows(table.begin() + picked - 1, table.end());
-  rows[0] = elements_of(table, 0, picked);
-  return call.result(gather(reshape(call.operand(0), rows),
-                            reshape(places, {indices.shape().begin(), indices.shape().end() - 1}),
-                            0));
-}
-
 Values triangle(const Call& call) {
   const Tensor x = call.operand(0);
   const Shape diagonal = call.sizes("k", 1, Shape{0});
   require_count("k", diagonal.size(), 1);
   const int rows = axis_of(-2, x.type().rank());
-  const Tensor above =
-      counter(call, 2, 1, x.dim(rows + 1), 1) - counter(call, 2, 0, x.dim(rows), 1);
+  const Tensor above = counter(call, 2, 1, x.dim(rows + 1)) - counter(call, 2, 0, x.dim(rows));
   const Tensor k = scalar_like(diagonal[0], above);
   return call.result(where(call.flag("upper", true) ? greater(k, above) : greater(above, k),
                            scalar_like(0, x), x));
@@ -206,20 +130,10 @@ Values triangle(const Call& call) {
 
 }  // namespace
 
-Tensor pick(const Call& call, const Tensor& x, int axis, int64_t count,
-            const std::function<int64_t(int64_t)>& entry) {
-  require_small(count_elements({count}));
-  Shape indices(count);
-  for (int64_t place = 0; place < count; ++place) indices[place] = entry(place);
-  return gather(x, call.integer_table({count}, indices), axis);
-}
-
 Operators indexing_operators() {
   return {
       {"Concat", concat_of},
-      {.name = "Gather", .run = gather_of, .learned = operands(0)},
-      {"GatherElements", gather_elements},
-      {"GatherND", gather_nd},
+
       {"Pad", pad, operands(1, 2, 3)},
       {.name = "Slice", .run = slice_of, .deciding = operands(1, 2, 3, 4), .keeps_values = true},
       {"Split", split, operands(1)},

@@ -1,11 +1,7 @@
-// The normalisations, and dropout, which also differs between training and evaluation.
 #include "integration/importers/operators/table.h"
-#include "ops/core/apply.h"
 #include "ops/core/updates.h"
-#include "ops/defs/dropout.h"
 #include "ops/defs/elemwise.h"
 #include "ops/defs/functions.h"
-#include "runtime/random.h"
 
 namespace tandem::imported {
 namespace {
@@ -104,27 +100,29 @@ Values instance_normalization(const Call& call) {
                      reshape(call.operand(2), per_channel));
 }
 
-// Before opset 12 a node does not say whether it is for training, so it drops in any training.
-Values dropout(const Call& call) {
-  const Surroundings& around = call.surroundings();
-  const std::vector<float> rate = call.numbers("ratio", 1).value_or(std::vector{0.5F});
-  require_count("ratio", rate.size(), 1);
-  const bool drops = call.opset() < 12
-                         ? around.purpose != Purpose::kEvaluation
-                         : call.has_input(2) && call.sizes("training_mode", 2) != Shape{0};
-  if (!drops || around.purpose == Purpose::kEvaluation || rate[0] == 0 || call.is_folded()) {
-    if (!call.wants(1)) return {call.input(0)};
-    const Tensor ones = full({DType::kF32, call.input(0).shape()}, 1, call.device());
-    return {call.input(0), {ones, call.opset() < 10 ? call.input(0).type() : DType::kBool}};
-  }
-  if (!(rate[0] > 0 && rate[0] < 1))
-    fail("the ratio is {}, but must be at least 0 and below 1", rate[0]);
-  const Tensor x = call.operand(0);
-  Random random{around.seed, static_cast<uint64_t>(call.node().outputs[0])};
-  const Tensor mask =
-      apply_one(KeepMask{x.type(), rate[0], static_cast<uint32_t>(random.bits())}, {around.draw});
-  return {{where(mask, x * (1 / (1 - rate[0])), scalar_like(0, x)), call.input(0).type()},
-          {mask, DType::kBool}};
+// Before opset 21, the scale and the bias have a value for each group.
+Values group_normalization(const Call& call) {
+  const Value& x = call.input(0);
+  const int64_t groups = call.integer("num_groups");
+  if (x.rank() < 2 || groups < 1 || x.shape()[1] % groups != 0)
+    fail("the input {} does not divide into {} groups", format_shape(x.shape()), groups);
+  const Tensor grouped =
+      reshape(call.operand(0), {x.shape()[0], groups, x.shape()[1] / groups, -1});
+  const Tensor standard = standardize(grouped, {2, 3}, call.number("epsilon", kEpsilon)).output;
+  const auto along = [&](size_t input) { return reshape(call.operand(input), {groups, -1, 1}); };
+  const Tensor scaled = standard * along(1);
+  return call.result(reshape(scaled + along(2), x.shape()));
+}
+
+Values rms_normalization(const Call& call) {
+  const Tensor x = call.wide_operand(0);
+  const int rank = x.type().rank();
+  const Tensor square =
+      mean(x * x, axes_from(axis_of(call.integer("axis", -1), rank), rank), KeepDims::kYes);
+  const Tensor standard = x * (1 / sqrt(square + call.number("epsilon", kEpsilon)));
+  const Tensor y = standard * call.operand(1);
+  if (y.shape() != x.shape()) fail("the scale must broadcast to {}", format_shape(x.shape()));
+  return {{y, call.input(1).type()}};
 }
 
 }  // namespace
@@ -141,7 +139,11 @@ Operators normalization_operators() {
        .run = batch_normalization,
        .learned = operands(1, 2),
        .statistics = operands(3, 4)},
-      {"Dropout", dropout, operands(1, 2)},
+      {.name = "GroupNormalization",
+       .run = group_normalization,
+       .learned = operands(1, 2),
+       .keeps_apart = along_first_axis},
+      {.name = "RMSNormalization", .run = rms_normalization, .learned = operands(1)},
       {.name = "InstanceNormalization", .run = instance_normalization, .learned = operands(1, 2)},
       {.name = "LayerNormalization", .run = layer_normalization, .learned = operands(1, 2)}};
 }

@@ -3,6 +3,7 @@
 
 #include "integration/importers/operators/table.h"
 #include "ops/defs/checks.h"
+#include "ops/defs/rearrange.h"
 
 namespace tandem::imported {
 namespace {
@@ -91,6 +92,33 @@ Values tile(const Call& call) {
   return call.result(x);
 }
 
+// The input's shape, and the side of a block.
+std::pair<Shape, int64_t> images_in_blocks(const Call& call) {
+  const int64_t side = call.integer("blocksize");
+  require_count("the input's shape", call.input(0).shape().size(), 4);
+  if (side < 1) fail("blocksize is {}, but must be at least 1", side);
+  return {call.input(0).shape(), side};
+}
+
+Values depth_to_space(const Call& call) {
+  const auto [x, side] = images_in_blocks(call);
+  const bool has_blocks_first = call.choice("mode", {"DCR", "CRD"}) == "DCR";
+  const Tensor parted =
+      reshape(call.operand(0), has_blocks_first ? Shape{x[0], side, side, -1, x[2], x[3]}
+                                                : Shape{x[0], -1, side, side, x[2], x[3]});
+  const Tensor moved = transpose(
+      parted, has_blocks_first ? std::vector{0, 3, 4, 1, 5, 2} : std::vector{0, 1, 4, 2, 5, 3});
+  return call.result(reshape(moved, {x[0], -1, x[2] * side, x[3] * side}));
+}
+
+Values space_to_depth(const Call& call) {
+  const auto [x, side] = images_in_blocks(call);
+  const Tensor parted =
+      reshape(call.operand(0), {x[0], x[1], x[2] / side, side, x[3] / side, side});
+  return call.result(
+      reshape(transpose(parted, {0, 3, 5, 1, 2, 4}), {x[0], -1, x[2] / side, x[3] / side}));
+}
+
 Values identity(const Call& call) {
   if (!call.flag(kDetaches) || call.input(0).is_constant()) return {call.input(0)};
   return call.result(call.operand(0).detach());
@@ -103,10 +131,16 @@ Operator keeping(std::string_view name, Values (*run)(const Call&)) {
 }  // namespace
 
 Operators shape_operators() {
-  return {keeping("Expand", expand),          keeping("Flatten", flatten),
-          keeping("Identity", identity),      keeping("Reshape", reshape_of),
-          keeping("Squeeze", squeeze),        keeping("Tile", tile),
-          keeping("Transpose", transpose_of), keeping("Unsqueeze", unsqueeze)};
+  return {keeping("Expand", expand),
+          keeping("Flatten", flatten),
+          keeping("Identity", identity),
+          keeping("Reshape", reshape_of),
+          keeping("Squeeze", squeeze),
+          keeping("Tile", tile),
+          keeping("Transpose", transpose_of),
+          keeping("Unsqueeze", unsqueeze),
+          {.name = "DepthToSpace", .run = depth_to_space, .keeps_apart = along_first_axis},
+          {.name = "SpaceToDepth", .run = space_to_depth, .keeps_apart = along_first_axis}};
 }
 
 }  // namespace tandem::imported

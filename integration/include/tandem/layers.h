@@ -45,7 +45,7 @@ class Initializer {
 };
 
 namespace imported {
-class Classifier;
+class NetworkModule;
 }
 
 class Module {
@@ -86,7 +86,7 @@ class Module {
 
  private:
   // Its tensors keep the names that their file gave them.
-  friend class imported::Classifier;
+  friend class imported::NetworkModule;
 
   Module& adopt(std::string name, std::unique_ptr<Module> child);
   void check_new_name(const std::string& name) const;

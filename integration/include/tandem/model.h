@@ -40,7 +40,8 @@ class Model {
   // Its running statistics, and the tensors that stay fixed.
   NamedTensors buffers() const;
 
-  // As safetensors, with the names and shapes of PyTorch's `state_dict`.
+  // As safetensors, with the names and shapes of PyTorch's `state_dict`. A name that ends in .onnx
+  // gets the whole model, for inference.
   void save(const std::filesystem::path& path) const;
 
  private:

@@ -107,8 +107,16 @@ Tensor batch_norm_inference(const Tensor& x, const Tensor& weight, const Tensor&
                             const Tensor& mean, const Tensor& variance, float epsilon = 1e-5F);
 
 Tensor log_softmax(const Tensor& x, int axis);
-// The mean loss of `logits` [N, classes] against `labels` (i64 [N]). A label outside the classes
-// makes it NaN.
-Tensor cross_entropy(const Tensor& logits, const Tensor& labels, float label_smoothing = 0);
+inline constexpr int64_t kIgnoredLabel = -100;
+
+// The mean loss over the labels that are not ignored, or 0 if all are. `labels` is i64, in the
+// shape of `logits` without the axis of the classes. Any other label outside the classes makes it
+// NaN.
+Tensor cross_entropy(const Tensor& logits, const Tensor& labels, float label_smoothing = 0,
+                     int class_axis = 1);
+// These three are means over all the elements, and their operands have one shape.
+Tensor binary_cross_entropy_with_logits(const Tensor& logits, const Tensor& targets);
+Tensor mse_loss(const Tensor& x, const Tensor& targets);
+Tensor l1_loss(const Tensor& x, const Tensor& targets);
 
 }  // namespace tandem

@@ -9,6 +9,7 @@
 #include <set>
 #include <thread>
 
+#include "tests/integration/data/sample_files.h"
 #include "tests/support/errors.h"
 
 namespace tandem {
@@ -57,8 +58,8 @@ LoaderOptions options_for(int64_t batch_size, LoaderRole role = LoaderRole::kTra
 }
 
 std::vector<float> pixels_of(const HostBatch& batch) {
-  const auto* first = reinterpret_cast<const float*>(batch.inputs[0].bytes.data());
-  return {first, first + batch.inputs[0].type.elements()};
+  const auto* first = reinterpret_cast<const float*>(batch.tensors[0].bytes.data());
+  return {first, first + batch.tensors[0].type.elements()};
 }
 
 // The real rows of an epoch, and the rows that each step has in all.
@@ -74,9 +75,10 @@ Epoch run(Loader& loader, int64_t epoch = 0, int64_t first_step = 0) {
   testing::internal::CaptureStderr();
   loader.start(epoch, first_step);
   while (const HostBatch* batch = loader.next()) {
-    std::copy_n(batch->labels.begin(), batch->real_rows, std::back_inserter(result.labels));
+    std::copy_n(values_of<int64_t>(batch->tensors[1]).begin(), batch->real_rows,
+                std::back_inserter(result.labels));
     std::copy_n(pixels_of(*batch).begin(), 3 * batch->real_rows, std::back_inserter(result.images));
-    result.rows.push_back(batch->inputs[0].type.dim(0));
+    result.rows.push_back(batch->tensors[0].type.dim(0));
   }
   result.warnings = testing::internal::GetCapturedStderr();
   return result;
@@ -98,7 +100,7 @@ TEST(Loader, GivesChannelsLastBatchesAndAShortLastOne) {
   Loader loader(numbered(10), {.batch_size = 4, .inputs = {image_field({5, 7})}});
   EXPECT_EQ(loader.steps_per_epoch(), 3);
   loader.start(0);
-  EXPECT_EQ(loader.next()->inputs[0].type,
+  EXPECT_EQ(loader.next()->tensors[0].type,
             TensorType(DType::kF32, {4, 3, 5, 7}, Layout::kChannelsLast));
   EXPECT_THAT(run(numbered(10), options_for(4)).rows, ElementsAre(4, 4, 2));
   EXPECT_THAT(run(numbered(10), options_for(INT64_MAX)).rows, ElementsAre(10));
@@ -163,7 +165,7 @@ TEST(Loader, PutsPaddingAfterTheRealRows) {
   loader.start(0);
   const HostBatch* batch = loader.next();
   EXPECT_EQ(batch->real_rows, 2);
-  EXPECT_THAT(batch->labels, ElementsAre(0, 2, 0));
+  EXPECT_THAT(values_of<int64_t>(batch->tensors[1]), ElementsAre(0, 2, 0));
   EXPECT_THAT(pixels_of(*batch), ElementsAre(0, 0, 1, 2, 0, 1, 0, 0, 0));
 }
 
@@ -210,7 +212,7 @@ TEST(Loader, RethrowsAWorkersFailureAtItsStep) {
   split->failing = 3;
   Loader loader(split, options_for(2, LoaderRole::kValidation));
   loader.start(0);
-  EXPECT_THAT(loader.next()->labels, ElementsAre(0, 1));
+  EXPECT_THAT(values_of<int64_t>(loader.next()->tensors[1]), ElementsAre(0, 1));
   EXPECT_THROW(loader.next(), std::length_error);
 }
 

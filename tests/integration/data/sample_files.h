@@ -1,10 +1,12 @@
 // Encoders for the files that the data tests read.
 #pragma once
 
+#include <cstring>
 #include <string>
 #include <vector>
 
 #include "integration/data/dataset.h"
+#include "integration/data/loader.h"
 
 namespace tandem {
 
@@ -37,6 +39,13 @@ std::string gzip(std::string bytes);
 std::string mutated(std::string bytes, uint64_t seed);
 
 std::string fingerprint_of(const Dataset& data);
+template <class T>
+std::vector<T> values_of(const HostTensor& tensor) {
+  std::vector<T> values(tensor.bytes.size() / sizeof(T));
+  std::memcpy(values.data(), tensor.bytes.data(), tensor.bytes.size());
+  return values;
+}
+
 std::vector<int64_t> labels_of(const Split& split);
 std::vector<float> load(const Split& split, int64_t index, ImageSize size, Random* random = nullptr,
                         int64_t channels = 3);

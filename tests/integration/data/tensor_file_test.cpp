@@ -13,13 +13,6 @@ namespace {
 
 using testing::ElementsAre;
 
-template <class T>
-std::vector<T> values_of(const HostTensor& tensor) {
-  std::vector<T> values(tensor.bytes.size() / sizeof(T));
-  std::memcpy(values.data(), tensor.bytes.data(), tensor.bytes.size());
-  return values;
-}
-
 class TensorFile : public testing::Test {
  protected:
   template <class T>
@@ -89,7 +82,7 @@ TEST_F(TensorFile, GivesEachInputExactlyInTheModelsType) {
 
   Loader loader(open({1, 0}, request).train, {.role = LoaderRole::kValidation, .inputs = inputs});
   loader.start(0);
-  const std::vector<HostTensor>& batch = loader.next()->inputs;
+  const std::vector<HostTensor>& batch = loader.next()->tensors;
   EXPECT_EQ(batch[1].name, "narrow");
   EXPECT_EQ(batch[1].type, TensorType(DType::kI32, {2}));
   EXPECT_THAT(values_of<int64_t>(batch[0]), ElementsAre(kOdd, -kOdd, 3, 4));

@@ -53,17 +53,31 @@ TEST(RunPlan, TheSameCountFinishesAnInterruptedRunAndAnyOtherAddsSteps) {
   EXPECT_EQ(plan_run({.timed_steps = 8}, 7, finished).end_step, 30);
 }
 
-TEST(PassTotals, ScoresLargeTiedAndMissingLogits) {
-  PassTotals totals;
-  const auto add = [&](const std::vector<float>& logits, int64_t label) {
-    return totals.add_predictions(logits, std::ssize(logits), {&label, 1});
-  };
-  EXPECT_EQ(add({1000, 0, -1000}, 1), 1000);
-  EXPECT_DOUBLE_EQ(add({3, 3, 3, 3, 3, 3}, 5), std::log(6));
-  add({0, 2, 1}, 1);
-  EXPECT_TRUE(std::isnan(add({1, NAN}, 0)));
-  EXPECT_EQ(totals.top1(), 0.25);
-  EXPECT_EQ(totals.top5(), 0.5);
+TEST(Schedule, WarmsUpToTheSchedulesOwnRate) {
+  EXPECT_FLOAT_EQ(scheduled_rate(Schedule::kConstant, 0.1F, 0, 0, 4), 0.025F);
+  EXPECT_EQ(scheduled_rate(Schedule::kConstant, 0.1F, 3, 0, 4), 0.1F);
+  EXPECT_FLOAT_EQ(scheduled_rate(Schedule::kCosine, 0.1F, 4, 8, 10), 0.025F);
+  EXPECT_THAT([] { scheduled_rate(Schedule::kCosine, 0.1F, 8, 8); }, FailsWith("step 8"));
+}
+
+TEST(Objective, ScoresLargeTiedMissingAndIgnoredLogits) {
+  const Objective objective{
+      .scored = {0}, .labels = {{"labels", {DType::kI64, {1}}}}, .classes = 6};
+  const Tensor logits = Tensor::from_values(
+      {DType::kF32, {5, 6}}, std::vector<float>{1000, 0,   -1000, -1, -1, -1,  // large
+                                                3,    3,   3,     3,  3,  3,   // tied
+                                                0,    200, 1,     0,  0,  0,   // right
+                                                1,    NAN, 0,     0,  0,  0,   // missing
+                                                9,    0,   0,     0,  0,  0});
+  const Tensor labels =
+      Tensor::from_values({DType::kI64, {5}}, std::vector<float>{1, 5, 1, 0, -100});
+  const Tensors scores = objective.scores({&logits, 1}, labels, /*counts_hits=*/true);
+  using testing::ElementsAre;
+  EXPECT_THAT(scores[Objective::kLossSum].values(),
+              ElementsAre(1000, testing::FloatEq(std::log(6.0F)), 0, testing::IsNan(), 0));
+  EXPECT_THAT(scores[Objective::kTargets].values(), ElementsAre(1, 1, 1, 1, 0));
+  EXPECT_THAT(scores[Objective::kTop1Hits].values(), ElementsAre(0, 0, 1, 0, 0));
+  EXPECT_THAT(scores[Objective::kTop5Hits].values(), ElementsAre(1, 0, 1, 0, 0));
 }
 
 TEST(StepTimes, LeaveOutShortBatches) {

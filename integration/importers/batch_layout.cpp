@@ -1,14 +1,11 @@
-#include "integration/importers/classifier.h"
-
-#include <fmt/ranges.h>
+#include "integration/importers/batch_layout.h"
 
 #include <algorithm>
-#include <limits>
 
 #include "integration/importers/input_shapes.h"
 #include "integration/importers/input_values.h"
-#include "integration/importers/operators/table.h"
 #include "runtime/elements.h"
+#include "runtime/error.h"
 #include "runtime/random.h"
 #include "runtime/session.h"
 
@@ -54,8 +51,8 @@ void append_random_row(const TensorType& row, int64_t index_limit, Random& rando
 
 }  // namespace
 
-ClassifierLayout::ClassifierLayout(const std::shared_ptr<Network>& network,
-                                   const std::vector<Shape>& shapes)
+BatchLayout::BatchLayout(const std::shared_ptr<const Network>& network,
+                         const std::vector<Shape>& shapes)
     : network_(network) {
   if (shapes.empty()) fail("the model has no input");
   for (size_t i = 0; i < shapes.size(); ++i) {
@@ -68,51 +65,18 @@ ClassifierLayout::ClassifierLayout(const std::shared_ptr<Network>& network,
     shapes_.emplace_back(shapes[i].begin() + 1, shapes[i].end());
   }
   inputs_ = fields_of(*network, shapes);
-  const std::vector<Shape> all = Model::value_shapes(network, shapes);
-  for (const ValueNumber output : network->outputs) {
-    output_shapes_.push_back(all[output]);
-    drop_final_softmax(*network, output, all);
-  }
-  head_ = head_of(*network, all);
-  for (size_t i = 0; i < output_shapes_.size(); ++i) {
-    const Shape& shape = output_shapes_[i];
-    if (shape.size() < 2 || shape[0] != shapes[0][0] || count_elements(shape) == 0) continue;
-    if (scored_.empty()) classes_ = shape[class_axis(shape)];
-    if (shape[class_axis(shape)] == classes_) scored_.push_back(i);
-  }
-  if (scored_.empty())
-    fail(
-        "the loss, cross-entropy, does not suit the model: no output has the shape [batch, "
-        "classes, ...], and the first is {}",
-        format_shape(output_shapes_[0]));
+  value_shapes_ = Model::value_shapes(network, shapes);
 }
 
-void ClassifierLayout::require_suitable_head(std::string_view model) const {
-  if (head_.objection.empty()) return;
-  fail(
-      "the loss, cross-entropy, does not suit {}: {}. It needs one output of logits or class "
-      "probabilities. Without --data, the model can still be timed",
-      model, head_.objection);
-}
-
-void ClassifierLayout::give_notices(bool trains) const {
-  const Network& network = *network_;
-  if (output_shapes_.size() > 1 || output_shapes_[0].size() > 2) {
-    std::vector<std::string_view> names;
-    names.reserve(scored_.size());
-    for (const size_t output : scored_) names.push_back(network.names[network.outputs[output]]);
-    notice(
-        "the logits of the {} classes are the mean of {} over all other axes{}", classes_, names,
-        scored_.size() < output_shapes_.size() ? ", and a graph leaves out the other outputs" : "");
-  }
-  if (trains && has_folded_batch_norm(network)) {
+void BatchLayout::give_training_notices() const {
+  if (has_folded_batch_norm(*network_)) {
     notice(
         "the exporter has folded batch norm into the convolutions, so this trains another network "
         "than the original: export it in training mode, with no constant folding");
   }
 }
 
-Tensors ClassifierLayout::random_batch(int64_t rows, uint64_t seed, Device device) const {
+Tensors BatchLayout::random_batch(int64_t rows, uint64_t seed, Device device) const {
   if (data_request_of(*network_).takes_images)
     return {random_normal(inputs_[0].for_rows(rows), seed, /*deviation=*/1, device)};
   Random random{seed};
@@ -127,41 +91,22 @@ Tensors ClassifierLayout::random_batch(int64_t rows, uint64_t seed, Device devic
   return batch;
 }
 
-Tensor ClassifierLayout::logits(const Values& outputs, Device device) const {
-  Tensor total;
-  for (const size_t output : scored_) {
-    Tensor scores = outputs[output].on(device);
-    if (!is_float(scores.dtype())) scores = cast(scores, DType::kF32);
-    if (head_.gives_probabilities) {
-      const Tensor least = full({}, std::numeric_limits<float>::min(), device);
-      scores = log(maximum(cast(scores, scalar_type(scores.dtype())), least));
-    }
-    std::vector<int> others = axes_of(all_axes(scores.type().rank()), scores.type().rank());
-    std::erase_if(others,
-                  [&](int axis) { return axis == 0 || axis == class_axis(scores.shape()); });
-    if (!others.empty()) scores = mean(scores, others);
-    total = total.defined() ? total + scores : scores;
-  }
-  return scored_.size() > 1 ? total / static_cast<float>(scored_.size()) : total;
-}
-
-Classifier::Classifier(ClassifierLayout layout, const Model::Options& options)
+NetworkModule::NetworkModule(BatchLayout layout, const Model::Options& options)
     : layout_(std::move(layout)), model_(layout_.network(), options) {
   parameters_ = model_.state().learned;
   buffers_ = model_.state().statistics;
 }
 
-Tensor Classifier::classify(TensorSpan batch) {
+Values NetworkModule::outputs(TensorSpan batch) {
   const Network& network = *layout_.network();
   Values inputs;
   for (size_t i = 0; i < batch.size(); ++i)
     inputs.emplace_back(cast(batch[i], scalar_type(batch[i].dtype())), network.inputs[i].type);
   if (data_request_of(network).has_channels_last) inputs[0] = inputs[0].transposed({0, 2, 3, 1});
-  return layout_.logits(model_(inputs, training() ? Purpose::kTraining : Purpose::kEvaluation),
-                        batch[0].device());
+  return model_(inputs, training() ? Purpose::kTraining : Purpose::kEvaluation);
 }
 
 // NOLINTNEXTLINE(performance-unnecessary-value-param): that is the signature of `forward`.
-Tensor Classifier::forward(Tensor x) { return classify({&x, 1}); }
+Tensor NetworkModule::forward(Tensor x) { return outputs({&x, 1})[0].on(x.device()); }
 
 }  // namespace tandem::imported
