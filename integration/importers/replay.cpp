@@ -129,6 +129,8 @@ Values Replay::run(Values values, const Surroundings& surroundings) {
   for (const ValueNumber output : network_.outputs) {
     keep_if_constant(output);
     outputs.push_back(read(output));
+    if (!outputs.back().defined() || !outputs.back().pieces().empty())
+      fail("the output {:?} is not a tensor", network_.names[output]);
   }
   has_run_ = true;
   return outputs;

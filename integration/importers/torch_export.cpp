@@ -138,6 +138,9 @@ class Adopter {
     Node& node = network_.nodes[id];
     const TorchCall& call = calls_[id];
     const Wiring* wiring = wiring_of(node, call);
+    // For want of a bias the exporter makes zeros, and in 3-D gives them the wrong shape.
+    const bool is_convolution = wiring != nullptr && node.op.starts_with("Conv");
+    if (is_convolution && call.values.size() == 2) node.inputs.resize(2);
     if (wiring != nullptr) restore_bias(node, call, *wiring);
     for (size_t i = 0; i < node.inputs.size(); ++i) {
       const Weight* weight = weight_of(node.inputs[i]);

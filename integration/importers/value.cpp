@@ -21,8 +21,14 @@ Value Value::constant(const Array& array) {
   return Value(std::move(state));
 }
 
+Value Value::sequence(const Value& whole, std::vector<Value> pieces) {
+  return Value(State{.type = whole.type(), .shape = whole.shape(), .pieces = std::move(pieces)});
+}
+
 Value Value::as_constant() const {
   if (is_constant()) return *this;
+  if (!pieces().empty())
+    return Value(State{.type = type(), .shape = shape(), .is_constant = true, .pieces = pieces()});
   return Value(State{type(), shape(), tensor(), /*is_constant=*/true});
 }
 

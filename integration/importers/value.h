@@ -15,6 +15,8 @@ class Value {
   Value(Tensor tensor, DType type);
   static Value constant(const Array& array);
   static Value empty(DType type, Shape shape) { return constant({type, std::move(shape)}); }
+  // Pieces of `whole`, whose type and shape it takes. It has no tensor.
+  static Value sequence(const Value& whole, std::vector<Value> pieces);
   // The result of a node whose operands were constants.
   Value as_constant() const;
 
@@ -23,6 +25,8 @@ class Value {
   DType type() const { return state_->type; }
   const Shape& shape() const { return state_->shape; }
   int rank() const { return static_cast<int>(shape().size()); }
+  // Empty unless it is a sequence.
+  const std::vector<Value>& pieces() const { return state_->pieces; }
   // Only a constant can have no elements.
   bool is_empty() const { return !state_->tensor.defined(); }
 
@@ -50,6 +54,7 @@ class Value {
     // Not empty while `tensor` is still to be transposed.
     std::vector<int> order;
     Tensor on_device;
+    std::vector<Value> pieces;
   };
   explicit Value(State state) : state_(std::make_shared<State>(std::move(state))) {}
 

@@ -93,6 +93,12 @@ CASES = {
     "transposed_past_its_reach": (nn.ConvTranspose1d(3, 2, 3, 3, 0, 2, dilation=2), (3, 5), None),
     "transposed_3d": (nn.ConvTranspose3d(4, 2, 3, (2, 1, 2), 1, groups=2), (4, 2, 3, 4), None),
     "conv_3d": (nn.Conv3d(4, 6, (3, 2, 3), (2, 1, 1), 1, (2, 1, 1), 2), (4, 7, 4, 5), None),
+    "conv_3d_newer": (nn.Conv3d(2, 3, 2, bias=False), (2, 3, 4, 5), 20),
+    "pieces": (
+        lambda x: x.chunk(2, 1)[1] * x.split([1, 2], 2)[0][:, :2] + x.unbind(1)[-1][:, None],
+        (4, 3),
+        20,
+    ),
     "lstm": (nn.LSTM(4, 5, 2, batch_first=True, bidirectional=True), (6, 4), None),
     "lstm_newer": (nn.LSTM(4, 5, batch_first=True), (6, 4), 20),
     "gru": (nn.GRU(4, 5, 2, batch_first=True, bidirectional=True), (6, 4), None),

@@ -24,7 +24,15 @@ bool is_near_limit(const Value& value, DType narrow) {
 
 const Value& Call::input(size_t number) const {
   if (!has_input(number)) fail("input {} is missing", number);
+  if (!inputs_[number].pieces().empty())
+    fail("input {} is a sequence, which only SequenceAt can take", number);
   return inputs_[number];
+}
+
+const Values& Call::sequence(size_t number) const {
+  if (!has_input(number) || inputs_[number].pieces().empty())
+    fail("input {} must be a sequence from SplitToSequence", number);
+  return inputs_[number].pieces();
 }
 
 Tensor Call::wide_operand(size_t number) const {

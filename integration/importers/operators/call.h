@@ -57,6 +57,7 @@ class Call {
     return number < inputs_.size() && inputs_[number].defined();
   }
   const Value& input(size_t number) const;
+  const Values& sequence(size_t number) const;
   Tensor operand(size_t number) const { return input(number).on(device()); }
   // For what mixed precision leaves in f32, since its results may be large.
   Tensor wide_operand(size_t number) const;

@@ -46,6 +46,25 @@ Values slice_of(const Call& call) {
   return {cut(call, runs)};
 }
 
+// Gives an undefined value for each piece that is not wanted.
+Values pieces_of(const Call& call, int axis, const Shape& sizes,
+                 const std::function<bool(size_t)>& is_wanted) {
+  const Value& x = call.input(0);
+  if (sizes.empty() || std::ranges::min(sizes) < 0 ||
+      std::reduce(sizes.begin(), sizes.end()) != x.shape()[axis]) {
+    fail("axis {} of {} does not split into {}", axis, format_shape(x.shape()),
+         format_shape(sizes));
+  }
+  Values pieces;
+  std::vector<AxisRun> runs = whole_runs(x.shape());
+  for (const int64_t size : sizes) {
+    runs[axis].size = size;
+    pieces.push_back(is_wanted(pieces.size()) ? cut(call, runs) : Value());
+    runs[axis].start += size;
+  }
+  return pieces;
+}
+
 Values split(const Call& call) {
   const Value& x = call.input(0);
   const int axis = axis_of(call.integer("axis", 0), x.rank());
@@ -58,18 +77,38 @@ Values split(const Call& call) {
   }
   require_count("split", sizes.size(), call.integer("num_outputs", parts));
   require_count("split", sizes.size(), parts);
-  if (std::ranges::min(sizes) < 0 || std::reduce(sizes.begin(), sizes.end()) != whole) {
-    fail("axis {} of {} does not split into {}", axis, format_shape(x.shape()),
-         format_shape(sizes));
+  return pieces_of(call, axis, sizes, [&](size_t piece) { return call.wants(piece); });
+}
+
+// PyTorch's newer exporter writes `split`, `chunk` and `unbind` with these two.
+Values split_to_sequence(const Call& call) {
+  constexpr int64_t kMostPieces = 1 << 16;
+  const int axis = axis_of(call.integer("axis", 0), call.input(0).rank());
+  const int64_t whole = call.input(0).shape()[axis];
+  Shape sizes = call.sizes("split", 1, Shape{1});
+  if (!call.has_input(1) || call.input(1).rank() == 0) {
+    const int64_t each = sizes[0];
+    if (each < 1 || whole / each > kMostPieces)
+      fail("it cannot cut {} into pieces of {}: the limit is {} pieces", whole, each, kMostPieces);
+    sizes.assign(whole / each, each);
+    if (whole % each > 0) sizes.push_back(whole % each);
   }
-  Values pieces;
-  std::vector<AxisRun> runs = whole_runs(x.shape());
-  for (const int64_t size : sizes) {
-    runs[axis].size = size;
-    pieces.push_back(call.wants(pieces.size()) ? cut(call, runs) : Value());
-    runs[axis].start += size;
+  Values pieces = pieces_of(call, axis, sizes, [](size_t) { return true; });
+  Shape rest = call.input(0).shape();
+  rest.erase(rest.begin() + axis);
+  for (Value& piece : pieces) {
+    if (!call.has_input(1) && !call.flag("keepdims", true))
+      piece = call.result(reshape(piece.tensor(), rest))[0];
   }
-  return pieces;
+  return {Value::sequence(call.input(0), std::move(pieces))};
+}
+
+Values piece_at(const Call& call) {
+  const Values& pieces = call.sequence(0);
+  const Shape position = call.sizes("position", 1);
+  require_count("position", position.size(), 1);
+  call.require_indices(call.input(1), std::ssize(pieces));
+  return {pieces[position[0] < 0 ? position[0] + std::ssize(pieces) : position[0]]};
 }
 
 Values concat_of(const Call& call) {
@@ -136,7 +175,15 @@ Operators indexing_operators() {
 
       {"Pad", pad, operands(1, 2, 3)},
       {.name = "Slice", .run = slice_of, .deciding = operands(1, 2, 3, 4), .keeps_values = true},
+      {.name = "SequenceAt",
+       .run = piece_at,
+       .deciding = operands(1),
+       .is_shown_apart_by_shapes = true},
       {"Split", split, operands(1)},
+      {.name = "SplitToSequence",
+       .run = split_to_sequence,
+       .deciding = operands(1),
+       .keeps_apart = beside_own_axis<0>},
       {"Trilu", triangle, operands(1)}};
 }
 
