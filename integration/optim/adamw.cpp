@@ -1,44 +1,11 @@
+#include "ops/defs/adamw.h"
+
 #include "integration/optim/updating.h"
 #include "ops/defs/elemwise.h"
 #include "ops/defs/functions.h"
 #include "tandem/optimizer.h"
 
 namespace tandem {
-namespace {
-
-// Gives the new weight and its two moments, in one pass over memory.
-struct AdamWUpdate {
-  static constexpr std::string_view kName = "adamw_update";
-  static constexpr OpTraits kTraits{.kind = OpKind::kMap};
-  // The last four are scalars, and the factor may be left out.
-  enum Operand : uint8_t { kWeight, kMean, kSquare, kGradient, kRate, kStepSize, kUnbias, kFactor };
-
-  std::array<double, 2> betas;
-  float epsilon = 0;
-  float weight_decay = 0;
-
-  static void fields(auto& self, auto&& visit) {
-    visit("betas", self.betas);
-    visit("epsilon", self.epsilon);
-    visit("weight_decay", self.weight_decay);
-  }
-  Types infer(TypeSpan in) const { return {in[kWeight], in[kMean], in[kSquare]}; }
-  Scalars compute(ScalarBuilder&, const Scalars& in) const {
-    const bool has_factor = in.size() > kFactor;
-    const Scalar gradient = has_factor ? in[kGradient] * in[kFactor] : in[kGradient];
-    const Scalar mean = in[kMean] + (gradient - in[kMean]) * (1 - betas[0]);
-    const Scalar square = in[kSquare] + (gradient * gradient - in[kSquare]) * (1 - betas[1]);
-    Scalar change = mean * in[kStepSize] / (square.call(ScalarFn::kSqrt) * in[kUnbias] + epsilon);
-    if (weight_decay != 0) change = change + in[kWeight] * (in[kRate] * weight_decay);
-    Scalars next{in[kWeight] - change, mean, square};
-    for (size_t i = 0; has_factor && i < next.size(); ++i)
-      next[i] = select(is_zero(in[kFactor]), in[i], next[i]);
-    return next;
-  }
-  Cost cost(TypeSpan in, TypeSpan) const { return {.flops = 16 * in[kWeight].elements()}; }
-};
-
-}  // namespace
 
 AdamW::AdamW(NamedTensors parameters, const AdamWOptions& options, const StepOptions& step_options)
     : Optimizer("AdamW", std::move(parameters), options.learning_rate, options.weight_decay,

@@ -14,6 +14,7 @@
 namespace tandem {
 
 void add_interpreter(KernelTable& table);
+void add_adamw(KernelTable& table);
 void add_pooling(KernelTable& table);
 void add_movement(KernelTable& table);
 void add_onednn_convolutions(KernelTable& table);
@@ -29,6 +30,7 @@ inline void add_cpu_kernels(KernelTable& table) {
   add_onednn_primitives(table);
   add_pooling(table);
   add_movement(table);
+  add_adamw(table);
   add_interpreter(table);
 }
 

@@ -36,6 +36,12 @@ class Optimizers : public testing::TestWithParam<RunMode> {
     return weight_.values();
   }
 
+  // The first scale is itself too large for f16.
+  static void halve_scale(const Optimizer& optimizer) {
+    Tensor scale = optimizer.loss_scaling()[0].tensor;
+    scale.assign(scale * 0.5F);
+  }
+
   static auto near(float first, float second) {
     return ElementsAre(FloatNear(first, 1e-5F), FloatNear(second, 1e-5F));
   }
@@ -46,6 +52,7 @@ class Optimizers : public testing::TestWithParam<RunMode> {
 TEST_P(Optimizers, ClippingSeesTheUnscaledMeanOfTheAccumulatedGradients) {
   Sgd sgd({{"w", weight_}}, {.learning_rate = 1},
           {.loss_scaling = true, .clip_norm = 0.5F, .accumulates = true});
+  halve_scale(sgd);
   EXPECT_THAT(after(sgd, {{0.5F, 0.75F}, {0.25F, 0.25F}}), near(0.7F, 0.6F));
   EXPECT_THAT(after(sgd, {{0.25F, 0}}), near(0.45F, 0.6F));
 }
@@ -53,6 +60,7 @@ TEST_P(Optimizers, ClippingSeesTheUnscaledMeanOfTheAccumulatedGradients) {
 TEST_P(Optimizers, AStepThatOverflowsLeavesNoTraceInAdamW) {
   AdamW adamw({{"w", weight_}}, {.learning_rate = 0.1F, .weight_decay = 1},
               {.loss_scaling = true, .clip_norm = 9, .accumulates = true});
+  halve_scale(adamw);
   EXPECT_THAT(after(adamw, {{4, 0.5F}, {0.5F, 0.5F}}), ElementsAre(1, 1));
   for (const auto& [name, state] : adamw.state()) {
     if (!name.starts_with("loss_scaling")) {
@@ -73,6 +81,24 @@ INSTANTIATE_TEST_SUITE_P(Modes, Optimizers,
                          testing::PrintToStringParamName());
 INSTANTIATE_TEST_SUITE_P(Gpu, Optimizers, testing::ValuesIn(gpu_modes()),
                          testing::PrintToStringParamName());
+
+TEST(AdamW, GivesTheSameBitsAtEveryLevel) {
+  const auto trained = [](const CompileOptions& options) {
+    Tensor weight = trainable(random_normal({DType::kF32, {300, 257}}, 1));
+    AdamW adamw({{"w", weight}}, {});
+    const Compiled step(
+        [&](TensorSpan in) {
+          adamw.step(sum(weight * in[0]));
+          return Tensors{in[0]};
+        },
+        options);
+    for (const uint64_t seed : {2, 3, 4}) step({random_normal(weight.type(), seed)});
+    return weight.values();
+  };
+  const std::vector<float> fused = trained({.opt_level = 3});
+  EXPECT_EQ(trained({.eager = true}), fused);
+  EXPECT_EQ(trained({.opt_level = 2}), fused);
+}
 
 TEST(Accumulating, UpdatesWhatAnyLossReachedAndNothingElse) {
   const Tensors weights{trainable(tensor({1}, {1})), trainable(tensor({1}, {1})),

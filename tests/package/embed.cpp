@@ -21,7 +21,7 @@ int main(int argc, char** argv) try {
         sgd.step(loss);
         return Tensors{loss};
       },
-      {.opt_level = 3, .memory = {.recompute = true, .budget = 16 << 20}});
+      {.opt_level = 3, .memory = {.recompute = true, .budget = 12 << 20}});
 
   const TensorType image_type(DType::kF32, {16, 3, 64, 64});
   std::vector<float> images(image_type.elements());

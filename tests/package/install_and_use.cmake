@@ -72,9 +72,9 @@ expect("Planned +[0-9]")
 
 function(use_with compiler)
   build(${CMAKE_CURRENT_LIST_DIR} ${compiler} ${prefix})
-  # Without recompute, its tensors would take more than their budget of 16 MiB.
+  # Without recompute, its tensors would take more than their budget of 12 MiB.
   run(${WORK_DIR}/build/embed ${CMAKE_CURRENT_LIST_DIR}/classifier.onnx)
-  expect("loss [12]\\.[0-9]+ -> 0\\.0[0-9]+, in 1[0-5]\\.[0-9] MiB")
+  expect("loss [12]\\.[0-9]+ -> 0\\.0[0-9]+, in (9|1[01])\\.[0-9] MiB")
   run(${prefix}/bin/tandem profile profile.json --aggregate-by phase --top 0)
   expect("recompute")
   run(${WORK_DIR}/build/example)
