@@ -225,7 +225,9 @@ TEST(LoadedModel, TrainsAndSavesAsTheCommandDoes) {
   model.save(folder / "new.safetensors");
   EXPECT_TRUE(all_close(
       Model(file, {.weights = folder / "new.safetensors"})({images}, Use::kInference), after, 0));
-  EXPECT_THAT([&] { model.save(folder / "new.onnx"); }, FailsWith("another format"));
+  model.save(folder / "new.onnx");
+  EXPECT_TRUE(all_close(Model(folder / "new.onnx")({images}, Use::kInference), after, 1e-6));
+  EXPECT_THAT([&] { model.save(folder / "new.json"); }, FailsWith("another format"));
   EXPECT_THAT([&] { model({}, Use::kInference); }, FailsWith("images", "got 0"));
 }
 
