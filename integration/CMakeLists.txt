@@ -8,7 +8,7 @@ find_package(nlohmann_json 3.11 CONFIG REQUIRED)
 
 find_package(ONNX 1.18 CONFIG REQUIRED)
 tandem_add_schema(importers model_file)
-tandem_add_part(tandem_integration EXCLUDE "(command|tools)"
+tandem_add_part(tandem_integration EXCLUDE "(command|python|tools)"
   LINK ${TANDEM_LEPTONICA_LIBRARY} ${TANDEM_WEBP_DEMUX_LIBRARY} JPEG::JPEG PNG::PNG TIFF::TIFF ZLIB::ZLIB
        nlohmann_json::nlohmann_json flatbuffers::flatbuffers ONNX::onnx ONNX::onnx_proto
        protobuf::libprotobuf)

@@ -9,6 +9,18 @@ Profiler::Profiler(Device device) : recorder_(std::make_shared<profiler::Recorde
 
 void Profiler::step(const std::function<void()>& function) { recorder_->record(function); }
 
+void Profiler::start_step() { recorder_->start(); }
+
+void Profiler::finish_step() { recorder_->finish(); }
+
+void Profiler::abandon_step() { recorder_->abandon(); }
+
+void Profiler::start_foreign(const std::string& op, const std::string& layer, bool is_backward) {
+  recorder_->start_foreign(op, {layer, is_backward ? Phase::kBackward : Phase::kForward});
+}
+
+void Profiler::finish_foreign() { recorder_->finish_foreign(); }
+
 void Profiler::save(const std::filesystem::path& path) const {
   write_file(path, profiler::format_profile(recorder_->profile()));
 }

@@ -83,16 +83,21 @@ target_link_libraries(overrun_probe PRIVATE tandem tandem_private)
 target_compile_options(overrun_probe PRIVATE -O0)
 
 # One test for each pytest file. The Python is looked up as the test runs, so the build needs none.
-file(GLOB python_tests CONFIGURE_DEPENDS e2e/test_*.py)
-foreach(file ${python_tests})
-  get_filename_component(name ${file} NAME_WE)
-  string(REPLACE "test_" "e2e." name ${name})
-  add_test(NAME ${name} COMMAND sh -c [[
-    test -n "$TANDEM_PYTHON" || { echo "skipped: TANDEM_PYTHON is not set"; exit 77; }
-    exec "$TANDEM_PYTHON" -B -m pytest -q -rs -p no:cacheprovider "$0"]] ${file})
-  set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77
-    ENVIRONMENT "TANDEM_BINARY=$<TARGET_FILE:tandem_cli>;TANDEM_PTXAS=${TANDEM_PTXAS}")
-endforeach()
+function(tandem_add_pytests folder python)
+  file(GLOB files CONFIGURE_DEPENDS ${folder}/test_*.py)
+  foreach(file ${files})
+    get_filename_component(name ${file} NAME_WE)
+    string(REPLACE "test_" "${folder}." name ${name})
+    add_test(NAME ${name} COMMAND sh -c [[
+      python=$(printenv "$1") || { echo "skipped: $1 is not set"; exit 77; }
+      exec "$python" -B -m pytest -q -rs -p no:cacheprovider "$0"]] ${file} ${python})
+    set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77
+      ENVIRONMENT "TANDEM_BINARY=$<TARGET_FILE:tandem_cli>;TANDEM_PTXAS=${TANDEM_PTXAS}")
+  endforeach()
+endfunction()
+tandem_add_pytests(e2e TANDEM_PYTHON)
+# That one has the wheel installed.
+tandem_add_pytests(python TANDEM_PACKAGED_PYTHON)
 
 # The longest start first, so that no core waits for them at the end.
 set_tests_properties(e2e.simulated_gpu e2e.sweep e2e.onnx_models e2e.valgrind PROPERTIES COST 100)

@@ -23,6 +23,7 @@ dependencies:
   - biome=2.4
   - pip
   - pip:
+      - expecttest==0.*
       - onnxruntime==1.*
       - onnxscript==0.*
       - playwright==1.*

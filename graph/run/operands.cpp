@@ -105,8 +105,9 @@ std::shared_ptr<Buffer> OperandBinder::own_memory(size_t output) {
   const ValueId value = graph_.outputs[output];
   auto memory =
       std::make_shared<Buffer>(graph_.device, graph_.type(value).bytes(), label_of(graph_, value));
-  // One that stays here could not be donated in its turn.
-  if (plan_.donors[output] == kNone) spare = memory;
+  // One that stays here could not be donated in its turn. And the steps for other shapes would each
+  // keep their own gradients of the same weights.
+  if (plan_.donors[output] == kNone && !graph_.cut) spare = memory;
   return memory;
 }
 

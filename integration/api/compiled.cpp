@@ -29,11 +29,22 @@ ForwardResult Compiled::forward(const Tensors& inputs, const Tensors& sources) c
 }
 
 StepPlan Compiled::plan(const std::vector<TensorType>& inputs, Device device) const {
-  const StepStats stats = runner_->plan(inputs, device);
+  return plan(inputs, device, {});
+}
+
+StepPlan Compiled::plan(const std::vector<TensorType>& inputs, Device device,
+                        const std::vector<int>& sources) const {
+  const StepStats stats = runner_->plan(inputs, device, /*tunes=*/false, sources);
   return {.peak_bytes = stats.planned_bytes,
           .state_bytes = stats.capture_bytes,
           .saved_activation_bytes = stats.saved_activation_bytes,
-          .untimed_convolutions = stats.untimed_problems};
+          .untimed_convolutions = stats.untimed_problems,
+          .kernels = stats.kernels,
+          .arena_bytes = stats.arena_bytes,
+          .arena_lower_bound_bytes = stats.arena_lower_bound,
+          .recomputed_flops = stats.savings.recomputed_flops,
+          .quantized_values = stats.savings.quantized_values,
+          .swapped_bytes = stats.savings.swapped_bytes};
 }
 
 std::vector<TuningRecord> Compiled::prepare(const std::vector<TensorType>& inputs,

@@ -38,6 +38,14 @@ Differentiation::Differentiation(TensorSpan inputs, TensorSpan sources) {
   }
 }
 
+Differentiation::Differentiation(size_t inputs, std::span<const int> sources) {
+  for (const int input : sources) {
+    if (input < 0 || input >= inputs)
+      fail("input {} is a source, but the call has {}", input, inputs);
+    sources_.push_back({input});
+  }
+}
+
 std::string Differentiation::key() const {
   std::string text;
   for (const auto& [input, captured] : sources_) {

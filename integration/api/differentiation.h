@@ -10,6 +10,8 @@ namespace tandem {
 class Differentiation {
  public:
   Differentiation(TensorSpan inputs, TensorSpan sources);
+  // For the inputs of these numbers, among so many.
+  Differentiation(size_t inputs, std::span<const int> sources);
 
   // Equal for two calls that one graph serves, for as long as this object lives.
   std::string key() const;

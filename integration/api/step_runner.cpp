@@ -128,6 +128,10 @@ struct StepRunner::State {
       if (least > *budget) throw OverBudget(*budget, least, "in eager mode");
       spare = *budget - least;
     }
+    const auto is_kernel = [](const Node& node) {
+      return !node.is_view() && !is_one_of<Pause>(node.op);
+    };
+    stats.kernels = std::ranges::count_if(graph.nodes, is_kernel);
     if (chooser.policy().is_dry_run) return note(plan);
     require_room(graph, plan);
     if (options.memory.budget) {
@@ -137,12 +141,11 @@ struct StepRunner::State {
 
     const Stopwatch making;
     const double tuned_before = chooser.tune_seconds();
-    stats.kernels = 0;
+
     for (const Node& node : graph.nodes) {
-      if (node.is_view() || is_one_of<Pause>(node.op)) continue;
+      if (!is_kernel(node)) continue;
       throw_if_interrupted();
       executor.prepare(problem_of(graph, node), node.origin.layer);
-      ++stats.kernels;
     }
     graph.device.backend().allocator().trim();
     times.kernels += making.seconds() - (chooser.tune_seconds() - tuned_before);
@@ -215,7 +218,8 @@ void StepRunner::prepare(std::span<const TensorType> types, Device device) {
   state_->step_for({types, device});
 }
 
-StepStats StepRunner::plan(std::span<const TensorType> types, Device device, bool tunes) {
+StepStats StepRunner::plan(std::span<const TensorType> types, Device device, bool tunes,
+                           std::span<const int> sources) {
   const InSession entered(state_->session);
   StepRunner planner(state_->function, state_->options);
   planner.policy() = policy();
@@ -226,7 +230,9 @@ StepStats StepRunner::plan(std::span<const TensorType> types, Device device, boo
   planner.expect_bytes(state_->context.expected_bytes);
   // Only the first step is held to its pins.
   policy().requires_pins = false;
-  planner.prepare(types, device);
+  Signature signature(types, device);
+  if (!sources.empty()) signature.gradients.emplace(types.size(), sources);
+  planner.state_->step_for(signature);
   return planner.stats();
 }
 

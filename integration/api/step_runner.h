@@ -64,7 +64,9 @@ class StepRunner {
   // any tuning. Eager mode traces the function once to find out.
   void prepare(std::span<const TensorType> types, Device device);
   // The figures alone, with no kernel made, and none timed unless it `tunes`. Throws OverBudget.
-  StepStats plan(std::span<const TensorType> types, Device device, bool tunes = false);
+  // With `sources`, which are numbers of inputs, they are those of `run_forward`.
+  StepStats plan(std::span<const TensorType> types, Device device, bool tunes = false,
+                 std::span<const int> sources = {});
 
   // Returns once the work is on the device's stream.
   // An output that could be computed into its destination is that very tensor.

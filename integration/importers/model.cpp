@@ -30,11 +30,6 @@ Value value_of(const Weight& weight, const std::string& name, const Model::Optio
   return {tensor, type};
 }
 
-bool draws(const Node& node, int opset) {
-  return find_operator(node.op)->is_random ||
-         (node.op == "Dropout" && (opset < 12 || node.input(2) != kAbsent));
-}
-
 }  // namespace
 
 Model::Model(std::shared_ptr<const Network> network, const Options& options)

@@ -75,6 +75,19 @@ void add_threads_flag(const FlagGroup& flags) {
       .bears_on(kOwnRounding, cpu_threads());
 }
 
+void add_kernel_flags(const FlagGroup& flags, TrainOptions& options) {
+  flags
+      .text("--workspace-limit", "SIZE", "Most scratch memory for one kernel (what fits)",
+            [&](const std::string& size) { options.compile.workspace_limit = parse_size(size); })
+      .bears_on(kRounding, options.compile.workspace_limit);
+  flags
+      .boolean("--deterministic", "Use only kernels that repeat their bits (no)",
+               &options.compile.deterministic)
+      .bears_on(kRounding);
+  flags.boolean("--tf32", "Let fp32 use a GPU's tensor cores (no)", &options.compile.tf32)
+      .bears_on(kRounding, uses_tf32(options));
+}
+
 void add_device_flags(const FlagGroup& flags, ModeFlags& mode, TrainOptions& options) {
   flags
       .text("--device", "NAME", "auto, cpu, cuda, cuda:N, reference, or this process's rank (auto)",
@@ -85,10 +98,7 @@ void add_device_flags(const FlagGroup& flags, ModeFlags& mode, TrainOptions& opt
       .text("--dtype", "TYPE", "fp32, bf16 or fp16; the weights stay fp32 (fp32)",
             [&](const std::string& name) { options.dtype = parse_precision(name); })
       .bears_on(kRecipe, precision_name(options.dtype));
-  flags
-      .text("--workspace-limit", "SIZE", "Most scratch memory for one kernel (what fits)",
-            [&](const std::string& size) { options.compile.workspace_limit = parse_size(size); })
-      .bears_on(kRounding, options.compile.workspace_limit);
+  add_kernel_flags(flags, options);
   flags
       .ordered("--algorithm", "PATTERN=NAME",
                "Pin the convolutions of the layers that match, as in 'layer1.*=winograd'",
@@ -99,10 +109,6 @@ void add_device_flags(const FlagGroup& flags, ModeFlags& mode, TrainOptions& opt
                  options.pins.push_back({text.substr(0, mark), text.substr(mark + 1)});
                })
       .bears_on(kRounding, describe_pins(options));
-  flags
-      .boolean("--deterministic", "Use only kernels that repeat their bits (no)",
-               &options.compile.deterministic)
-      .bears_on(kRounding);
   flags.boolean("--scale-batch-size", "Divide the batch among the ranks (no)",
                 &mode.ranks.scales_batch);
   flags.text("--timeout", "TIME", "How long a rank waits for the others (300s)",
@@ -110,8 +116,6 @@ void add_device_flags(const FlagGroup& flags, ModeFlags& mode, TrainOptions& opt
                mode.ranks.timeout_seconds = parse_seconds(time);
                if (mode.ranks.timeout_seconds < 1) fail("it must be at least a second");
              });
-  flags.boolean("--tf32", "Let fp32 use a GPU's tensor cores (no)", &options.compile.tf32)
-      .bears_on(kRounding, uses_tf32(options));
 }
 
 void add_batch_flag(const FlagGroup& flags, TrainOptions& options, const std::string& usual) {
@@ -283,6 +287,26 @@ std::vector<Flag> flags_that_bear(TrainOptions options) {
       bearing.push_back({flag.info, {}, nullptr, flag.bearing, flag.value});
   }
   return bearing;
+}
+
+CompileOptions compile_options(const std::vector<Option>& options) {
+  FlagTable table;
+  const FlagGroup flags(table, "");
+  ModeFlags mode;
+  TrainOptions all;
+  add_mode_flags(flags, mode, all);
+  for (const auto add : {add_kernel_flags, add_method_flag, add_memory_flags}) add(flags, all);
+  for (const auto& [name, value] : options) {
+    const Flag* flag = find_flag(table, name);
+    if (flag == nullptr) {
+      std::vector<std::string> known;
+      for (const Flag& each : table) known.push_back(each.info.name().substr(2));
+      fail("there is no option {:?}: choose among {}", name, fmt::join(known, ", "));
+    }
+    apply_flag(*flag, value);
+  }
+  if (!mode.mode) mode.mode = mode.eager.value_or(false) ? "eager" : "jit";
+  return resolve_mode(mode, all.compile);
 }
 
 CompileOptions resolve_mode(const ModeFlags& flags, const CompileOptions& rest) {

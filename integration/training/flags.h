@@ -26,6 +26,7 @@ struct ModeFlags {
 void add_model_flags(const FlagGroup& flags, TrainOptions& options);
 void add_data_flags(const FlagGroup& flags, TrainOptions& options);
 void add_threads_flag(const FlagGroup& flags);
+void add_kernel_flags(const FlagGroup& flags, TrainOptions& options);
 void add_device_flags(const FlagGroup& flags, ModeFlags& mode, TrainOptions& options);
 void add_learning_flags(const FlagGroup& flags, TrainOptions& options);
 void add_batch_flag(const FlagGroup& flags, TrainOptions& options, const std::string& usual);

@@ -76,12 +76,10 @@ Tensors Model::operator()(const Tensors& inputs, Use use) const {
   for (const imported::Value& output : state_->model(
            values, trains ? imported::Purpose::kTraining : imported::Purpose::kEvaluation))
     outputs.push_back(output.on(state_->device));
-  const auto finish = [state = state_, trains] {
+  after_each_call([state = state_, trains] {
     if (trains) ++state->batches_tracked;
     state->model.require_no_fault();
-  };
-  if (op_context().recorder == nullptr) finish();
-  if (op_context().after_call != nullptr) op_context().after_call->emplace_back(finish);
+  });
   return outputs;
 }
 

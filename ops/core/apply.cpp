@@ -11,6 +11,11 @@ OpContext& op_context() {
   return context;
 }
 
+void after_each_call(std::function<void()> work) {
+  if (op_context().recorder == nullptr) work();
+  if (op_context().after_call != nullptr) op_context().after_call->push_back(std::move(work));
+}
+
 Types types_of(TensorSpan tensors) {
   Types types;
   types.reserve(tensors.size());

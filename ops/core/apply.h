@@ -37,6 +37,9 @@ struct OpContext {
 
 OpContext& op_context();
 
+// Does it now, or in a trace after each call of the compiled function.
+void after_each_call(std::function<void()> work);
+
 // Casts, infers, executes or records, then tells the tape. `device` is for ops with no inputs.
 Tensors apply_op(const Op& op, Tensors inputs, Device device = {});
 

@@ -11,7 +11,6 @@
 #include "runtime/stopwatch.h"
 
 namespace tandem::profiler {
-namespace {
 
 class StepTimer : public Observer {
  public:
@@ -63,6 +62,8 @@ class StepTimer : public Observer {
   Stopwatch clock_;
 };
 
+namespace {
+
 class FirstStepObserver final : public StepTimer {
  public:
   FirstStepObserver(Device device, MemoryRecorder& memory)
@@ -89,11 +90,6 @@ class FirstStepObserver final : public StepTimer {
   MemoryRecorder& memory_;
   KernelDescriber describer_;
 };
-
-void observe(Observer& observer, const std::function<void()>& step) {
-  const ScopedValue observing(current_observer(), &observer);
-  step();
-}
 
 std::vector<double> over_steps(const std::vector<StepSample>& steps, auto&& figure) {
   std::vector<double> values(steps.size());
@@ -159,37 +155,81 @@ bool Recorder::wants_step() const {
                                         steps_.size() <= described_.unrecorded_step_seconds.size());
 }
 
-void Recorder::record(const std::function<void()>& step, double input_seconds) {
-  Stream& stream = device_.backend().stream();
-  stream.synchronize();
-  if (!wants_step()) {
-    const Stopwatch clock;
-    step();
-    stream.synchronize();
-    if (described_.unrecorded_step_seconds.size() < kMostSteps) {
-      described_.unrecorded_step_seconds.push_back(input_seconds + clock.seconds());
-    }
-  } else if (steps_.empty()) {
-    MemoryRecorder memory(device_);
-    FirstStepObserver observer(device_, memory);
-    observe(observer, step);
-    steps_.push_back(observer.finish(input_seconds));
-    ops_ = observer.ops();
-    described_.kernels = std::move(observer.records);
-    std::move(memory).finish(observer.kernels(), described_);
-  } else {
-    StepTimer timer(device_, ops_.size());
-    observe(timer, step);
-    StepSample sample = timer.finish(input_seconds);
-    if (timer.ops() != ops_) {
-      fail(
-          "a profile is of steps that are alike, but step {} launched other kernels than the "
-          "first: {}, not {}. "
-          "Run a step before the first one that is recorded, so that all is compiled.",
-          steps_.size() + 1, timer.kernels(), ops_.size());
-    }
-    steps_.push_back(std::move(sample));
+// With no timer, the step runs unrecorded.
+struct Recorder::OpenStep {
+  double input_seconds = 0;
+  std::optional<MemoryRecorder> memory;
+  std::unique_ptr<StepTimer> timer;
+  std::optional<ScopedValue<Observer*>> observing;
+  std::optional<std::pair<std::string_view, Origin>> foreign;
+  Stopwatch clock;
+};
+
+void Recorder::start(double input_seconds) {
+  if (open_) fail("a profile's step has started already");
+  device_.backend().stream().synchronize();
+  auto step = std::make_shared<OpenStep>(input_seconds);
+  if (wants_step()) {
+    step->timer = steps_.empty()
+                      ? std::make_unique<FirstStepObserver>(device_, step->memory.emplace(device_))
+                      : std::make_unique<StepTimer>(device_, ops_.size());
+    step->observing.emplace(current_observer(), step->timer.get());
   }
+  open_ = std::move(step);
+}
+
+void Recorder::finish() {
+  if (!open_) fail("no step of the profile has started");
+  finish_foreign();
+  const std::shared_ptr<OpenStep> step = std::exchange(open_, nullptr);
+  step->observing.reset();
+  if (!step->timer) {
+    device_.backend().stream().synchronize();
+    if (described_.unrecorded_step_seconds.size() < kMostSteps)
+      described_.unrecorded_step_seconds.push_back(step->input_seconds + step->clock.seconds());
+    return;
+  }
+  StepTimer& timer = *step->timer;
+  StepSample sample = timer.finish(step->input_seconds);
+  if (timer.kernels() == 0) return;
+  if (step->memory) {
+    ops_ = timer.ops();
+    described_.kernels = std::move(dynamic_cast<FirstStepObserver&>(timer).records);
+    std::move(*step->memory).finish(timer.kernels(), described_);
+  } else if (timer.ops() != ops_) {
+    fail(
+        "a profile is of steps that are alike, but step {} launched other kernels than the "
+        "first: {}, not {}. "
+        "Run a step before the first one that is recorded, so that all is compiled.",
+        steps_.size() + 1, timer.kernels(), ops_.size());
+  }
+  steps_.push_back(std::move(sample));
+}
+
+void Recorder::record(const std::function<void()>& step, double input_seconds) {
+  start(input_seconds);
+  try {
+    step();
+  } catch (...) {
+    abandon();
+    throw;
+  }
+  finish();
+}
+
+void Recorder::start_foreign(const std::string& op, const Origin& origin) {
+  if (!open_ || !open_->timer || open_->foreign) return;
+  open_->foreign.emplace(*foreign_ops_.insert(op).first, origin);
+  current_observer() = nullptr;
+  open_->timer->launching();
+}
+
+void Recorder::finish_foreign() {
+  if (!open_ || !open_->foreign) return;
+  const auto [op, origin] = *std::exchange(open_->foreign, std::nullopt);
+  open_->timer->launch_returned();
+  open_->timer->launched({.device = device_, .op = op, .text = op, .origin = origin});
+  current_observer() = open_->timer.get();
 }
 
 Profile Recorder::profile() const {

@@ -44,14 +44,21 @@ def classes_of(model: torch.nn.Module) -> int:
 def make_step(model: torch.nn.Module, options: argparse.Namespace) -> Step:
     device, size = options.device, options.image_size
     classes = classes_of(model)
-    model = model.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-    sgd = torch.optim.SGD(model.parameters(), options.lr, 0.9, weight_decay=1e-4, fused=True)
+    # Tandem's back end gets a loop that nobody has tuned.
+    is_tuned = options.compile != "tandem"
+    layout = torch.channels_last if is_tuned else torch.contiguous_format
+    model = model.to(device, memory_format=layout)  # type: ignore[call-overload]
+    sgd = torch.optim.SGD(model.parameters(), options.lr, 0.9, weight_decay=1e-4, fused=is_tuned)
     scaler = torch.amp.GradScaler(device, enabled=options.dtype == "fp16")
-    images = torch.randn(options.batch_size, size, size, 3, device=device).permute(0, 3, 1, 2)
+    images = torch.randn(options.batch_size, 3, size, size, device=device).contiguous(
+        memory_format=layout
+    )
     labels = torch.randint(classes, [options.batch_size], device=device)
     if options.num_gpu > 1:
         model = torch.nn.parallel.DistributedDataParallel(model, gradient_as_bucket_view=True)
-    if options.compile:
+    if not is_tuned:
+        model.compile(backend="tandem")
+    elif options.compile:
         model.compile(mode="reduce-overhead" if device == "cuda" else "default")
 
     def step() -> torch.Tensor:

@@ -19,11 +19,11 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-PEERS = ["pytorch", "compiled", "onnxruntime"]
+PEERS = ["pytorch", "compiled", "onnxruntime", "backend"]
 MODES = ["eager", "static", "fastrun", "jit"]
 MODELS = [f"resnet{depth}" for depth in (18, 34, 50, 101, 152)]
 MODELS += [f"preact_resnet{depth}" for depth in (20, 56, 110, 164)]
-TCMALLOC = Path(os.environ.get("TCMALLOC", f"{sys.prefix}/lib/libtcmalloc_minimal.so.4"))
+TCMALLOC = Path(os.environ.get("TCMALLOC", f"{sys.base_prefix}/lib/libtcmalloc_minimal.so.4"))
 
 
 @dataclass(frozen=True)
@@ -75,6 +75,7 @@ def parse_options() -> argparse.Namespace:
     add("--dtype", choices=["fp32", "bf16", "fp16"], default="fp32", help="of the convolutions")
     add("--device", choices=["cpu", "cuda"], default="cpu", help="for both sides")
     add("--compiled", action="store_true", help="time torch.compile too")
+    add("--backend", action="store_true", help="the peer is torch.compile(backend='tandem')")
     add("--only-inference", action="store_true", help="in fp32, on one rank of a CPU")
     add("--modes", type=mode_list, default=",".join(MODES), help="Tandem's modes to time")
     add("-n", "--ranks", type=positive, default=1, help="processes, which share the threads")
@@ -125,7 +126,7 @@ def side_of(name: str, options: argparse.Namespace, folder: Path) -> tuple[Path,
     program = folder / name
     program.write_text(f'#!/bin/sh\nexec {shlex.join(words)} "$@"\n')
     program.chmod(0o700)
-    return program, "--compile" if name == "compiled" else ""
+    return program, {"compiled": "--compile", "backend": "--compile=tandem"}.get(name, "")
 
 
 def threads_each(options: argparse.Namespace) -> int:
@@ -179,7 +180,7 @@ def ratio_of(result: Any, scale: float = 1) -> Spread:
 
 
 def take_turns(options: argparse.Namespace) -> list[Row]:
-    peer = "onnxruntime" if options.only_inference else "pytorch"
+    peer = "onnxruntime" if options.only_inference else "backend" if options.backend else "pytorch"
     slower_peer = []
     if options.compiled:
         result = compare("pytorch", "compiled", options)

@@ -37,7 +37,8 @@ def test_one_error_lists_every_missing_operator() -> None:
         node("FusedThing", "c", name='say "\n', domain="com.example"),
     ]
     assert refusal(save(make_model(nodes, X), X)).splitlines()[1:] == [
-        '  NonZero: node "first" and 1 more',
+        '  NonZero: node "first" and 1 more: the size of its output depends on the data, and every '
+        "size must be known before the model runs",
         r'  com.example.FusedThing: node "say \"\n"',
     ]
 

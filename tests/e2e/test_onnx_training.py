@@ -70,7 +70,8 @@ def test_quantize_leaves_token_numbers_exact() -> None:
         "ids": 2 * np.random.default_rng(0).integers(50, size=(64, 128)),
         "other": normal(64, 1, 1),
     }
-    nodes = [node("Gather", "table,ids", "e"), node("Add", "e,other", "a"), node("Mul", "a,a")]
+    nodes = [node("Gather", "table,ids", "e"), node("Add", "e,other", "a"), node("Mul", "a,a", "m")]
+    nodes.append(node("Einsum", "m", equation="ntc->nc"))
     table = normal(100, 16)
     _, weights = train(nodes, {"table": table}, inputs, "--memory quantize")
     np.testing.assert_array_equal(weights["table"][1::2], table[1::2])
@@ -85,7 +86,8 @@ def test_images_as_tensorflow_lays_them_out() -> None:
         ({"x": images}, node("Identity", "x", "t")),
         ({"x": images.transpose(0, 2, 3, 1)}, node("Transpose", "x", "t", perm=[0, 3, 1, 2])),
     ]:
-        save(make_model([first, node("Conv", "t,w")], inputs, {"w": normal(2, 3, 3, 3)}), inputs)
+        nodes = [first, node("Conv", "t,w", "c"), node("Einsum", "c", equation="nchw->nc")]
+        save(make_model(nodes, inputs, {"w": normal(2, 3, 3, 3)}), inputs)
         losses.append(
             tandem_json("--model m.onnx --data data.safetensors -b 4 --warm-up=no --run-iter 2")[
                 "loss"

@@ -112,7 +112,7 @@ def test_two_outputs_do_not_meet_through_a_dangling_link() -> None:
 def test_the_name_of_another_format_is_refused() -> None:
     for flags, names, usual in [
         ("compile m.onnx -o", "out.onnx out.safetensors", "out.tdm"),
-        (f"{TRAIN} --save", "w.pt w.PTH w.onnx w.npy w.tdm w.json", "w.safetensors"),
+        (f"{TRAIN} --save", "w.pt w.PTH w.npy w.tdm w.json", "w.safetensors"),
         (f"{TRAIN} --checkpoint", "c.pt", "c.safetensors"),
         (f"{TRAIN} --report", "r.csv r.html", "r.json"),
         (f"{TRAIN} --dump-trace", "t.gz", "t.json"),

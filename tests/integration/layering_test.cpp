@@ -58,7 +58,7 @@ const std::map<std::string, Tiers> kSubfolders{
       {"verify"},
       {"harness"},
       {"tools"},
-      {"command"}}},
+      {"command", "python"}}},
 };
 
 // From the root.

@@ -1,6 +1,7 @@
 // Element-wise arithmetic, comparisons, logic and casts.
 #include "integration/importers/operators/table.h"
 #include "integration/io/safetensors.h"
+#include "ops/defs/convert.h"
 #include "ops/defs/elemwise.h"
 #include "ops/defs/functions.h"
 
@@ -130,10 +131,21 @@ Values cast_to(const Call& call, DType type) {
   return {Value(cast(cast(call.operand(0), type), scalar_type(type)), type)};
 }
 
+Values convert_to(const Call& call) {
+  const DType type = type_of_onnx(call.integer("to"));
+  const std::string_view layout = call.choice("layout", {"kept", "row_major", "channels_last"});
+  const Tensor x = call.operand(0);
+  TensorType wanted = x.type().with(type);
+  if (layout != "kept")
+    wanted = wanted.with(layout == "row_major" ? Layout::kRowMajor : Layout::kChannelsLast);
+  return {Value(convert(x, wanted), scalar_type(type))};
+}
+
 }  // namespace
 
 Operators arithmetic_operators() {
   return {
+      {kConvert, convert_to},
       {"Abs", [](const Call& call) { return call.result(abs(call.operand(0))); }},
       {"Add", joined<std::plus{}>},
       {"And", compare<logical_and>},

@@ -103,7 +103,7 @@ Values attention(const Call& call) {
   stages.push_back(weights_of_keys(call, stages[2]));
   const int64_t shown = call.integer("qk_matmul_output_mode", 0);
   if (shown < 0 || shown > 3) fail("qk_matmul_output_mode is {}, but must be from 0 to 3", shown);
-  return {from_heads(call, product(stages[3], values, /*transposes=*/false)),
+  return {from_heads(call, product(cast(stages[3], values.dtype()), values, /*transposes=*/false)),
           {keys, fresh.type()},
           {values, call.input(kValues).type()},
           {stages[shown], call.input(0).type()}};

@@ -68,6 +68,11 @@ Operator drawing(std::string_view name, Values (*run)(const Call&), uint32_t unr
 
 }  // namespace
 
+bool draws(const Node& node, int opset) {
+  return find_operator(node.op)->is_random ||
+         (node.op == "Dropout" && (opset < 12 || node.input(2) != kAbsent));
+}
+
 Operators random_operators() {
   return {{"Dropout", dropout, operands(1, 2)},   drawing("Bernoulli", draw_bernoulli, 0),
           drawing("RandomNormal", draw_normal),   drawing("RandomNormalLike", draw_normal),

@@ -79,6 +79,9 @@ inline constexpr std::string_view kMerge = "tandem.If";
 // Gives its first input, or in inference its second.
 inline constexpr std::string_view kInTraining = "tandem.InTraining";
 
+// A Cast that leaves its result in 16 bits, and in the layout that an attribute names.
+inline constexpr std::string_view kConvert = "tandem.Convert";
+
 // The reader adds these attributes. On an Identity: no gradient passes.
 inline constexpr std::string_view kDetaches = "tandem.detaches";
 // On a Gather: that row of the table gets no gradient.
@@ -92,6 +95,7 @@ inline constexpr std::string_view kLeftOut = "tandem.left_out";
 
 // Why an operator can never be supported, or nothing.
 std::string_view obstacle_to(std::string_view op);
+bool draws(const Node& node, int opset);
 bool says_training(const Node& batch_norm, int opset);
 
 // Counts along one axis of a tensor of that rank, in steps.

@@ -10,6 +10,7 @@
 #include <string_view>
 #include <vector>
 
+#include "tandem/compile.h"
 #include "tandem/failure.h"
 
 namespace tandem {
@@ -44,6 +45,9 @@ struct CommandResult {
 // line and share its terminal, and start-up is timed from the start of the process.
 CommandResult run_command(std::string_view command, const std::vector<Option>& options,
                           const std::vector<std::string>& command_line = {});
+
+// From `train`'s flags for the mode and for memory. The default mode is jit.
+CompileOptions compile_options(const std::vector<Option>& options);
 
 struct CommandInfo {
   std::string name;

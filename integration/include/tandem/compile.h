@@ -46,6 +46,13 @@ struct StepPlan {
   int64_t saved_activation_bytes = 0;
   // Fast-run has not timed these yet, and may choose kernels for them that take more.
   int untimed_convolutions = 0;
+  int64_t kernels = 0;
+  // These are as in a report's `memory`.
+  int64_t arena_bytes = 0;
+  int64_t arena_lower_bound_bytes = 0;
+  int64_t recomputed_flops = 0;
+  int64_t quantized_values = 0;
+  int64_t swapped_bytes = 0;
 };
 
 enum class KeepSaved : uint8_t { kNo, kYes };
@@ -95,6 +102,9 @@ class Compiled {
 
   // What a call would take, without making a kernel or allocating the step.
   StepPlan plan(const std::vector<TensorType>& inputs, Device device = {}) const;
+  // Likewise for `forward` and its backward pass, with the inputs of these numbers as the sources.
+  StepPlan plan(const std::vector<TensorType>& inputs, Device device,
+                const std::vector<int>& sources) const;
   // Compiles and tunes now, and not in the first call. Gives all that fast-run has measured so far.
   std::vector<TuningRecord> prepare(const std::vector<TensorType>& inputs,
                                     Device device = {}) const;
