@@ -6,6 +6,7 @@
 #include "jit/gpu/kernels.h"
 #include "ops/cpu/codes/quantize.h"
 #include "ops/cpu/conv/families.h"
+#include "ops/cpu/row_kernel.h"
 #include "ops/cpu/tiled_loop.h"
 #include "ops/defs/fused.h"
 #include "runtime/disk_cache.h"
@@ -54,6 +55,7 @@ void list(const Problem& problem, const Offer& offer) {
 void add_kernels(KernelTable& table) {
   table.add_first({"jit", DeviceKind::kCpu, is_one_of<Fused>, list});
   table.add(fused_convolution_family("fused", compiled_tile<TileData::kInCache>));
+  table.add(row_program_family("jit", compiled_tile<TileData::kInCache>));
   table.add(quantize_family("jit", compiled_tile<TileData::kInCache>));
   gpu::add_kernels(table);
 }

@@ -101,7 +101,9 @@ constexpr Target kHost{
 Target cpu_target() {
   Target target = kHost;
   target.kind = DeviceKind::kCpu;
+  target.has_fused_attention = true;
   target.fuses_into_convolutions = true;
+  target.has_row_programs = true;
   target.reads_masks_by_vectors = true;
   target.is_for_speed = true;
   return target;

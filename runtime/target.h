@@ -42,6 +42,7 @@ struct Target {
   int64_t least_alignment = 1;
   bool has_f16 = false;
   bool has_tf32 = false;
+  bool has_fused_attention = false;
   // A first layer with fewer is padded.
   int64_t least_conv_channels = 1;
   // A longer stack is multiplied in parts.
@@ -49,6 +50,7 @@ struct Target {
 
   // The stages of the pipeline that only some back ends want.
   bool fuses_into_convolutions = false;
+  bool has_row_programs = false;
   bool joins_conv_statistics = false;
   bool batches_small_kernels = false;
   // A loop reads a mask of bits only by whole vectors, and not by single bytes.

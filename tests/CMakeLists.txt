@@ -38,7 +38,7 @@ add_dependencies(integration_tests tandem_cli)
 if(TANDEM_SANITIZE)
   file(GLOB sources CONFIGURE_DEPENDS integration/fuzz_test.cpp integration/borrow_test.cpp
        integration/data/*.cpp integration/formats/*.cpp ops/own_convolution_test.cpp
-       ops/backend_test.cpp ops/quantize_test.cpp ops/transcendentals_test.cpp
+       ops/attention_test.cpp ops/backend_test.cpp ops/quantize_test.cpp ops/transcendentals_test.cpp
        profiler/files_test.cpp)
   add_executable(sanitized_core EXCLUDE_FROM_ALL ${sources})
   tandem_compile_together(sanitized_core)

@@ -26,4 +26,5 @@ dependencies:
       - expecttest==0.*
       - onnxruntime==1.*
       - onnxscript==0.*
+      - openvino==2026.*
       - playwright==1.*

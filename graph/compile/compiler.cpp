@@ -10,6 +10,7 @@
 #include "graph/passes/prelude.h"
 #include "graph/saving/estimate.h"
 #include "ops/defs/conv.h"
+#include "ops/defs/matmul.h"
 #include "runtime/disk_cache.h"
 #include "runtime/session.h"
 #include "runtime/stopwatch.h"
@@ -22,8 +23,8 @@ constexpr int64_t kAnyRoom = std::numeric_limits<int64_t>::max();
 constexpr int64_t kWorkspaceShare = 16;
 
 bool is_kernel(const Node& node) { return !node.is_view(); }
-bool is_convolution(const Node& node) {
-  return is_one_of<Conv, ConvGradInput, ConvGradWeight>(node.op);
+bool may_take_loops(const Node& node) {
+  return is_one_of<Conv, ConvGradInput, ConvGradWeight, MatMul>(node.op);
 }
 
 class Compiler {
@@ -44,10 +45,7 @@ class Compiler {
     // A folder that will not do is refused before any long work.
     saver_.drop_swap_if_unusable(graph.device);
     if (dump_.is_on()) dump_.write("trace.txt", to_text(graph));
-    const PipelineJob job{.level = level_,
-                          .split = split_,
-                          .split_load = &split_load_,
-                          .packs_weights = has_prelude(graph)};
+    const PipelineJob job{.level = level_, .split = split_, .split_load = &split_load_};
     graph = run_part(Part::kRewrite, std::move(graph), job, dump_);
     chooser_.check_pins(tuned_problems(graph));
     Executable executable = saver_.options().budget ? within_budget(graph, *saver_.options().budget)
@@ -140,7 +138,7 @@ class Compiler {
     if (is_dry_run()) return kAnyRoom;
     std::vector<std::string> any(graph.nodes.size());
     for (size_t i = 0; i < any.size(); ++i) {
-      if (!is_convolution(graph.nodes[i])) continue;
+      if (!may_take_loops(graph.nodes[i])) continue;
       const auto fusing = chooser_.table().list_fusing(problem_of(graph, graph.nodes[i]));
       if (!fusing.empty()) any[i] = fusing[0].name;
     }
@@ -233,7 +231,7 @@ class Compiler {
   }
 
   Graph with_fused_convolutions(const Graph& graph, int64_t room, IrDump& dump) {
-    KernelTasks tasks = tasks_of(graph, is_convolution);
+    KernelTasks tasks = tasks_of(graph, may_take_loops);
     Draft draft{.room = room};
     choose_kernels(tasks, draft);
     std::vector<std::string> algorithms;

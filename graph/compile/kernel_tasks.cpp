@@ -6,10 +6,21 @@
 
 #include "graph/run/executable.h"
 #include "ops/defs/conv.h"
+#include "ops/defs/matmul.h"
 #include "ops/kernels/table.h"
 #include "runtime/session.h"
 
 namespace tandem {
+
+namespace {
+
+bool multiplies_by_weight(const Problem& problem) {
+  const auto* product = problem.op.get_if<MatMul>();
+  return product != nullptr ? problem.is_tuned() && !product->transpose_a
+                            : is_one_of<Conv>(problem.op);
+}
+
+}  // namespace
 
 void KernelTask::choose(Candidate candidate) {
   choice = std::move(candidate);
@@ -20,7 +31,8 @@ void KernelTask::choose(Candidate candidate) {
 std::vector<LayerProblem> tuned_problems(const Graph& graph) {
   std::vector<LayerProblem> problems;
   for (const Node& node : graph.nodes) {
-    if (node.op.traits().is_tuned) problems.push_back({problem_of(graph, node), node.origin.layer});
+    Problem problem = problem_of(graph, node);
+    if (problem.is_tuned()) problems.push_back({std::move(problem), node.origin.layer});
   }
   return problems;
 }
@@ -33,7 +45,7 @@ KernelTasks::KernelTasks(const Graph& graph, const std::function<bool(const Node
     if (!wants(node)) continue;
     Problem problem = problem_of(graph, node);
     problem.has_steady_weight =
-        !is_steady.empty() && is_one_of<Conv>(node.op) && is_steady[node.inputs[1]];
+        !is_steady.empty() && multiplies_by_weight(problem) && is_steady[node.inputs[1]];
     const auto [entry, is_new] = known.try_emplace(chooser.key_of(problem, node.origin.layer),
                                                    static_cast<int>(known.size()));
     if (is_new) distinct.push_back({std::move(problem), node.origin.layer, entry->first});

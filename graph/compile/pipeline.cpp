@@ -41,11 +41,6 @@ Change split(const Graph& graph, const PipelineJob& job) {
   return split_over_units(remove_dead_code(graph), *job.split, *job.split_load);
 }
 
-Change pack_products(const Graph& graph, const PipelineJob& job) {
-  if (!job.packs_weights || job.split) return std::nullopt;
-  return products_as_convolutions(graph);
-}
-
 Change fuse_into_chosen(const Graph& graph, const PipelineJob& job) {
   const auto chosen = [&](const Node& node) { return job.algorithms[&node - graph.nodes.data()]; };
   return fuse_convolutions(graph, chosen, job.spares_memory);
@@ -62,11 +57,15 @@ Change remake_inputs(const Graph& graph, const PipelineJob& job) {
 using enum Part;
 constexpr auto kStages = std::to_array<Stage>({
     {kRewrite, 0, "split_over_units", split},
-    {kRewrite, 0, "products_as_convolutions", pack_products},
+
     // Local rewrites. Removing dead code first gives the next pass true counts of readers.
     {kRewrite, 1, "simplify", always<simplify>},
     {kRewrite, 1, "remove_dead_code", always<remove_dead_code>},
     // Whole-graph rewrites. The two directions of a decomposed op repeat some terms.
+    {kRewrite, 2, "compose_rearrangements", always<compose_rearrangements>},
+    {kRewrite, 2, "remove_dead_code", always<remove_dead_code>},
+    {kRewrite, 3, "view_other_layouts",
+     if_target<view_other_layouts, &Target::fuses_into_convolutions>},
     {kRewrite, 2, "fold_batch_norm", always<fold_batch_norm>},
     {kRewrite, 3, "decompose", always<decompose>},
     {kRewrite, 2, "merge_duplicates", always<merge_duplicates>},
@@ -80,6 +79,8 @@ constexpr auto kStages = std::to_array<Stage>({
 
     // The compiler has chosen the convolutions by now, since that decides what can move into them.
     {kFuseIntoConvolutions, 3, "fuse_convolutions", fuse_into_chosen},
+
+    {kOrder, 3, "join_rows", if_target<join_rows, &Target::has_row_programs>},
 
     // From here on the order of the nodes matters.
     {kOrder, 2, "schedule", always<schedule>},

@@ -30,7 +30,7 @@ Step write_program(const FusionView& view, const Group& nodes, const Group& memb
   std::vector<ValueId> inputs;
   std::map<ValueId, Scalar> computed;
 
-  const auto argument = [&](ValueId input, const Shape& space) {
+  const auto argument = [&](NodeId reader, ValueId input, const Shape& space) {
     const ValueId source = view.source(input);
     if (const auto known = computed.find(source); known != computed.end()) return known->second;
     if (const NodeId producer = graph.values[source].producer;
@@ -39,16 +39,18 @@ Step write_program(const FusionView& view, const Group& nodes, const Group& memb
     }
     const auto number = std::ranges::find(inputs, source) - inputs.begin();
     if (number == inputs.size()) inputs.push_back(source);
-    return loop.load(static_cast<int>(number), graph.type(input), space);
+    return loop.load(static_cast<int>(number), view.type_in(reader, input), space);
   };
 
   for (const NodeId id : nodes) {
     const Node& node = graph.nodes[id];
-    const Types in = graph.types(node.inputs);
-    const Types out = graph.types(node.outputs);
+    Types in;
+    Types out;
+    for (const ValueId input : node.inputs) in.push_back(view.type_in(id, input));
+    for (const ValueId output : node.outputs) out.push_back(view.type_in(id, output));
     const Shape& space = index_space(node.op, in, out);
     Scalars values;
-    for (const ValueId input : node.inputs) values.push_back(argument(input, space));
+    for (const ValueId input : node.inputs) values.push_back(argument(id, input, space));
     const bool is_map = node.op.traits().kind == OpKind::kMap;
     if (is_map) values = node.op.compute(loop.scalars(), values, out);
 
@@ -145,22 +147,13 @@ class StepWriter {
   std::vector<Step> steps_;
 };
 
-// Copies the free nodes that a value comes from, the first time that it is needed.
-void make_available(Rewriter& out, const Graph& graph, ValueId value) {
-  if (out.has(value)) return;
-  const Node& node = *graph.producer(value);
-  TANDEM_CHECK(node.is_view() || node.inputs.empty());
-  for (const ValueId input : node.inputs) make_available(out, graph, input);
-  out.copy(node);
-}
-
 }  // namespace
 
 Graph fuse(const Graph& graph) {
   const FusionView view(graph);
   Rewriter out(graph);
   for (Step& step : StepWriter(view).run(find_groups(view))) {
-    for (const ValueId input : step.inputs) make_available(out, graph, input);
+    for (const ValueId input : step.inputs) out.make_view(input);
     std::vector<const Node*> members;
     for (const NodeId id : step.members) members.push_back(&graph.nodes[id]);
     if (step.outputs.empty()) {
@@ -171,7 +164,7 @@ Graph fuse(const Graph& graph) {
         out.add(std::move(step.fused), out[step.inputs], joint_origin(graph, members));
     for (size_t i = 0; i < step.outputs.size(); ++i) out.replace(step.outputs[i], node.outputs[i]);
   }
-  for (const ValueId result : graph.results()) make_available(out, graph, result);
+  for (const ValueId result : graph.results()) out.make_view(result);
   return std::move(out).finish();
 }
 

@@ -1,4 +1,4 @@
-// Moves fused ops into the convolutions beside them, in three ways:
+// Moves fused ops into the convolutions and matrix products beside them, in three ways:
 //
 //   an epilogue         the first reader of a convolution's result
 //   a remade prologue   a cheap map that only convolutions read: each makes it, and none stores it
@@ -15,9 +15,15 @@
 namespace tandem {
 namespace {
 
-constexpr int kInner = FusedConv::kInner;
+constexpr int kInner = Contraction::kInner;
 
 bool is_image(const Access& access) { return access.strides[0] != 0 && !access.is_packed; }
+
+bool stores_image(const LoopProgram& program, ValueId value) {
+  return std::ranges::any_of(program.stores, [&](const Store& store) {
+    return store.access.operand == value && is_image(store.access);
+  });
+}
 
 bool is_expensive(const Instruction& instruction) {
   using enum ScalarFn;
@@ -25,10 +31,10 @@ bool is_expensive(const Instruction& instruction) {
                             instruction.fn) > 0;
 }
 
-// A convolution on its way to becoming a `FusedConv`, with operands numbered by their values.
+// A convolution on its way to becoming a `Contraction`, with operands numbered by their values.
 struct Merger {
   const Node* conv;
-  FusedConv op;
+  Contraction op;
   // The node whose place it takes: that of its epilogue, or its own.
   NodeId place;
   std::vector<const Node*> absorbed;
@@ -44,10 +50,11 @@ class ConvolutionFuser {
         is_remade_(graph.values.size()) {
     for (NodeId id = 0; id < graph.nodes.size(); ++id) {
       const Node& node = graph.nodes[id];
-      for (const ValueId input : node.inputs) readers_[input].push_back(id);
+      if (node.is_view()) continue;
+      for (const ValueId input : node.inputs) readers_[graph.root(input)].push_back(id);
       if (std::string name = algorithm_of(node); !name.empty()) start(id, std::move(name));
     }
-    for (const ValueId result : graph.results()) readers_[result].push_back(end());
+    for (const ValueId result : graph.results()) readers_[graph.root(result)].push_back(end());
   }
 
   Graph run() && {
@@ -56,7 +63,9 @@ class ConvolutionFuser {
       take_epilogue(entry->second);
     }
     for (NodeId id = 0; id < end(); ++id) {
-      if (is_taken_[id] || (spares_memory_ && joins_forward_images(graph_.nodes[id]))) continue;
+      if (is_taken_[id] || graph_.nodes[id].is_view() ||
+          (spares_memory_ && joins_forward_images(graph_.nodes[id])))
+        continue;
       for (const ValueId output : graph_.nodes[id].outputs) remake_in_readers(output);
       take_as_storing_prologue(id);
     }
@@ -74,10 +83,10 @@ class ConvolutionFuser {
 
   void start(NodeId id, std::string algorithm) {
     const Node& node = graph_.nodes[id];
-    FusedConv op = FusedConv::around(node.op, graph_.types(node.inputs));
+    Contraction op = Contraction::around(node.op, graph_.types(node.inputs));
     op.algorithm = std::move(algorithm);
     for (size_t i = 0; i < op.prologues.size(); ++i)
-      op.prologues[i].loads[0].operand = node.inputs[i];
+      op.prologues[i].loads[0].operand = graph_.root(node.inputs[i]);
     if (op.epilogue) op.epilogue->stores[0].access.operand = node.outputs[0];
     mergers_.emplace(id, Merger{&node, std::move(op), id});
     is_taken_[id] = true;
@@ -89,7 +98,7 @@ class ConvolutionFuser {
     if (!merger.op.epilogue || readers.empty() || readers[0] == end() || is_taken_[readers[0]])
       return;
     const Node& loop = graph_.nodes[readers[0]];
-    std::optional<LoopProgram> program = pixel_program(loop, graph_.type(result));
+    std::optional<LoopProgram> program = pixel_program(graph_, loop, graph_.type(result));
     if (!program || std::ranges::count(program->loads, result, &Access::operand) != 1) return;
     const auto load = std::ranges::find(program->loads, result, &Access::operand);
     if (!is_image(*load)) return;
@@ -110,15 +119,22 @@ class ConvolutionFuser {
     is_taken_[readers[0]] = true;
   }
 
+  struct Reading {
+    LoopProgram* program;
+    TensorType image;
+  };
+
   // The prologue that reads the value, if the node is a convolution with just that use for it.
-  LoopProgram* prologue_reading(NodeId reader, ValueId value) {
+  std::optional<Reading> prologue_reading(NodeId reader, ValueId value) {
     const auto merger = mergers_.find(reader);
-    const std::vector<ValueId>* inputs =
-        merger != mergers_.end() ? &merger->second.conv->inputs : nullptr;
-    if (inputs == nullptr || std::ranges::count(*inputs, value) != 1) return nullptr;
-    const size_t operand = std::ranges::find(*inputs, value) - inputs->begin();
+    if (merger == mergers_.end()) return std::nullopt;
+    const std::vector<ValueId>& inputs = merger->second.conv->inputs;
+    const auto root = std::bind_front(&Graph::root, &graph_);
+    const size_t operand = std::ranges::find(inputs, value, root) - inputs.begin();
     std::vector<LoopProgram>& prologues = merger->second.op.prologues;
-    return operand < prologues.size() ? &prologues[operand] : nullptr;
+    if (std::ranges::count(inputs, value, root) != 1 || operand >= prologues.size())
+      return std::nullopt;
+    return Reading{&prologues[operand], graph_.type(inputs[operand])};
   }
 
   bool is_worth_remaking(const LoopProgram& program, const Node& loop, ValueId value) const {
@@ -141,17 +157,22 @@ class ConvolutionFuser {
 
   void remake_in_readers(ValueId value) {
     const std::vector<NodeId>& readers = readers_[value];
-    const auto has_prologue = [&](NodeId id) { return prologue_reading(id, value) != nullptr; };
+    const auto has_prologue = [&](NodeId id) { return prologue_reading(id, value).has_value(); };
     if (readers.empty() || !std::ranges::all_of(readers, has_prologue)) return;
     const Node& loop = *graph_.producer(value);
-    const std::optional<LoopProgram> whole = pixel_program(loop, graph_.type(value));
-    if (!whole) return;
+    const TensorType image = prologue_reading(readers[0], value)->image;
+    const auto has_those_channels = [&](NodeId id) {
+      return prologue_reading(id, value)->image.dim(1) == image.dim(1);
+    };
+    const std::optional<LoopProgram> whole = pixel_program(graph_, loop, image);
+    if (!whole || !stores_image(*whole, value) || !std::ranges::all_of(readers, has_those_channels))
+      return;
     LoopProgram program = sliced(*whole, [&](ValueId kept) { return kept == value; });
     if (!is_worth_remaking(program, loop, value)) return;
 
     program.stores.at(0).access.operand = kInner;
     for (const NodeId reader : readers) {
-      *prologue_reading(reader, value) = program;
+      *prologue_reading(reader, value)->program = program;
       mergers_.at(reader).absorbed.push_back(&loop);
     }
     is_remade_[value] = true;
@@ -168,16 +189,17 @@ class ConvolutionFuser {
     if (uses.empty()) return;
     std::ranges::sort(uses);
     const auto [reader, value] = uses[0];
-    LoopProgram* prologue = prologue_reading(reader, value);
-    if (prologue == nullptr) return;
+    const std::optional<Reading> reading = prologue_reading(reader, value);
+    if (!reading) return;
     Merger& merger = mergers_.at(reader);
     if (!merger.op.epilogue || !has_storing_prologue(merger.op.algorithm) ||
         !reads_pixels_once({merger.op.conv, merger.op.conv_inputs}) ||
         (uses.size() > 1 && uses[1].first <= merger.place)) {
       return;
     }
-    const std::optional<LoopProgram> whole = pixel_program(loop, graph_.type(value));
-    if (!whole || !whole->reductions.empty()) return;
+    const std::optional<LoopProgram> whole = pixel_program(graph_, loop, reading->image);
+    if (!whole || !whole->reductions.empty() || !stores_image(*whole, value)) return;
+    LoopProgram* prologue = reading->program;
 
     *prologue = sliced(*whole, [&](ValueId kept) { return !is_remade_[kept]; });
     Store inner = *std::ranges::find(prologue->stores, value,
@@ -190,12 +212,13 @@ class ConvolutionFuser {
 
   void add(Rewriter& out, const Op& op, const OperandNumbers& operands,
            const Origin& origin) const {
+    for (const ValueId input : operands.inputs) out.make_view(input);
     const std::vector<ValueId> outputs = out.add(op, out[operands.inputs], origin).outputs;
     for (size_t i = 0; i < outputs.size(); ++i) out.replace(operands.outputs[i], outputs[i]);
   }
 
   void write_convolution(Rewriter& out, Merger& merger) const {
-    FusedConv& op = merger.op;
+    Contraction& op = merger.op;
     OperandNumbers operands;
     if (op.epilogue) {
       operands.renumber(*op.epilogue);
@@ -204,7 +227,8 @@ class ConvolutionFuser {
     }
     for (LoopProgram& prologue : op.prologues) operands.renumber(prologue);
     for (int* operand : {&op.weight, &op.bias}) {
-      if (*operand != FusedConv::kAbsent) *operand = operands.input(merger.conv->inputs[*operand]);
+      if (*operand != Contraction::kAbsent)
+        *operand = operands.input(merger.conv->inputs[*operand]);
     }
     op.outputs = graph_.types(operands.outputs);
 
@@ -235,21 +259,23 @@ class ConvolutionFuser {
       const Node& node = graph_.nodes[id];
       if (const auto merger = placed.find(id); merger != placed.end()) {
         write_convolution(out, *merger->second);
-      } else if (is_taken_[id]) {
+      } else if (is_taken_[id] || node.is_view()) {
         continue;
       } else if (std::ranges::any_of(node.outputs,
                                      [&](ValueId v) -> bool { return is_remade_[v]; })) {
         write_rest_of_loop(out, node);
       } else {
+        for (const ValueId input : node.inputs) out.make_view(input);
         out.copy(node);
       }
     }
+    for (const ValueId result : graph_.results()) out.make_view(result);
     return std::move(out).finish();
   }
 
   const Graph& graph_;
   bool spares_memory_;
-  // For each value, in order. A result is read at `end()`.
+  // For each root, in order. A result is read at `end()`.
   std::vector<std::vector<NodeId>> readers_;
   std::map<NodeId, Merger> mergers_;
   // The nodes that are now part of a merger.

@@ -13,11 +13,14 @@ Graph join_conv_statistics(const Graph& graph);
 Graph fuse(const Graph& graph);
 // The candidate that will run a node, if that can take in other work. Otherwise empty.
 using ConvAlgorithms = std::function<std::string(const Node&)>;
-// Moves fused ops into the CPU's convolutions beside them, as `FusedConv` ops.
+// Moves fused ops into the CPU's convolutions beside them, as `Contraction` ops.
 // A map of several images, such as a residual sum, can write over one of them, but not from inside
 // a convolution. `spares_memory` leaves such forward maps alone.
 Graph fuse_convolutions(const Graph& graph, const ConvAlgorithms& algorithm_of,
                         bool spares_memory = false);
+// Joins the fused ops around a reduction of each row, as in a softmax or a norm, into `RowProgram`
+// ops.
+Graph join_rows(const Graph& graph);
 // Lets a fused op that only asks whether a value is zero, as a ReLU's gradient does, load one bit.
 Graph pack_masks(const Graph& graph);
 // Gathers the small fused ops at the start and the end of a step into `FusedBatch` ops.

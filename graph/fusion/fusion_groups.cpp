@@ -108,19 +108,20 @@ DisjointSets find_kin(const FusionView& view, const std::vector<Stage>& stages) 
       meet_at(kNone);
     std::ranges::for_each(graph.nodes[id].outputs, meet_at);
     for (const ValueId input : graph.nodes[id].inputs) {
-      if (squeezed(graph.type(input).shape()) == view.space(id)) meet_at(view.source(input));
+      if (squeezed(view.type_in(id, input).shape()) == view.space(id)) meet_at(view.source(input));
     }
   }
   return kin;
 }
 
 // Which axes of the squeezed index space a reduction keeps. Empty for any other node.
-std::optional<std::vector<bool>> kept_axes(const Graph& graph, const Node& node) {
+std::optional<std::vector<bool>> kept_axes(const FusionView& view, NodeId id) {
+  const Node& node = view.graph().nodes[id];
   if (node.op.traits().kind != OpKind::kReduce) return std::nullopt;
-  const TensorType& input = graph.type(node.inputs[0]);
+  const TensorType input = view.type_in(id, node.inputs[0]);
   std::vector<bool> kept;
   for (int axis = 0; axis < input.rank(); ++axis) {
-    if (input.dim(axis) != 1) kept.push_back(graph.type(node.outputs[0]).dim(axis) != 1);
+    if (input.dim(axis) != 1) kept.push_back(view.type_in(id, node.outputs[0]).dim(axis) != 1);
   }
   return kept;
 }
@@ -131,14 +132,16 @@ FusionView::FusionView(const Graph& graph)
     : graph_(graph),
       sources_(graph.values.size()),
       roles_(graph.nodes.size(), Role::kOpaque),
-      spaces_(graph.nodes.size()) {
+      spaces_(graph.nodes.size()),
+      matrices_(graph) {
   std::iota(sources_.begin(), sources_.end(), 0);
   for (NodeId id = 0; id < graph.nodes.size(); ++id) {
     const Node& node = graph.nodes[id];
     const OpKind kind = node.op.traits().kind;
     const ValueId runs_over = kind == OpKind::kReduce ? node.inputs[0] : node.outputs[0];
-    spaces_[id] = squeezed(graph.type(runs_over).shape());
-    if (node.is_view() && squeezed(graph.type(node.inputs[0]).shape()) == spaces_[id]) {
+    spaces_[id] = squeezed(type_in(id, runs_over).shape());
+    if (node.is_view() &&
+        matrices_.keeps_points(graph.type(sources_[node.inputs[0]]), graph.type(runs_over))) {
       sources_[node.outputs[0]] = sources_[node.inputs[0]];
       roles_[id] = Role::kFree;
     } else if (node.op.get_if<Full>() != nullptr) {
@@ -166,7 +169,7 @@ std::vector<Group> find_groups(const FusionView& view) {
     groups.emplace_back();
     std::optional<std::vector<bool>> kept_so_far;
     for (const NodeId id : family) {
-      const auto kept = kept_axes(graph, graph.nodes[id]);
+      const auto kept = kept_axes(view, id);
       if (groups.back().size() == kMostNodesInGroup ||
           (kept && kept_so_far && kept != kept_so_far)) {
         groups.emplace_back();

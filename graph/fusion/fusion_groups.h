@@ -2,7 +2,7 @@
 // it never searches for cycles: nodes are put in stages, and only nodes of one stage are grouped.
 #pragma once
 
-#include "graph/ir/graph.h"
+#include "graph/fusion/matrices.h"
 
 namespace tandem {
 
@@ -12,13 +12,15 @@ class FusionView {
   explicit FusionView(const Graph& graph);
 
   const Graph& graph() const { return graph_; }
-  // Looks through the reshapes that only add or drop axes of size 1.
+  // Looks through the views that keep each element at its point.
   ValueId source(ValueId value) const { return sources_[value]; }
-  // Those reshapes and uniform constants join no group: whoever needs one, has it made.
+  // Those views and uniform constants join no group: whoever needs one, has it made.
   bool is_free(NodeId node) const { return roles_[node] == Role::kFree; }
   bool is_fusable(NodeId node) const { return roles_[node] == Role::kFusable; }
   // The squeezed index space of a fusable node.
   const Shape& space(NodeId node) const { return spaces_[node]; }
+
+  TensorType type_in(NodeId node, ValueId value) const { return matrices_.type_in(node, value); }
 
  private:
   enum class Role : uint8_t { kOpaque, kFree, kFusable };
@@ -27,6 +29,7 @@ class FusionView {
   std::vector<ValueId> sources_;
   std::vector<Role> roles_;
   std::vector<Shape> spaces_;
+  Matrices matrices_;
 };
 
 // One opaque node, or fusable nodes in graph order that share an index space and reduce the same

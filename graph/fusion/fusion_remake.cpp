@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <set>
 
+#include "ops/loops/nest.h"
+
 namespace tandem {
 namespace {
 
@@ -61,7 +63,7 @@ class Remaker {
     const NodeId producer = graph_.values[value].producer;
     return loaded_.contains(value) || nodes_.contains(producer) ||
            (producer != kNone && view_.is_free(producer)) ||
-           squeezed(graph_.type(value).shape()) != space_;
+           graph_.type(value).elements() != AxisSet{space_}.size();
   }
 
   Way cheapest(ValueId value, int depth) const {

@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "ops/cpu/tiled_loop.h"
+#include "ops/defs/contraction.h"
 #include "ops/defs/fused.h"
-#include "ops/defs/fused_conv.h"
 #include "ops/loops/prune.h"
 
 namespace tandem {
@@ -57,13 +57,13 @@ std::optional<LoopProgram> as_matrix(LoopProgram program, const Shape& whole, in
   return suits ? std::optional(std::move(program)) : std::nullopt;
 }
 
-std::optional<LoopProgram> pixel_program(const Node& node, const TensorType& image) {
+std::optional<LoopProgram> pixel_program(const Graph& graph, const Node& node,
+                                         const TensorType& image) {
   const int64_t channels = image.dim(1);
   const auto* fused = node.op.get_if<Fused>();
-  if (fused == nullptr || fused->program.extents != squeezed(image.shape()) || channels == 1 ||
-      image.elements() == channels) {
-    return std::nullopt;
-  }
+  if (fused == nullptr || channels == 1 || image.elements() == channels) return std::nullopt;
+  const bool is_matrix = fused->program.extents == Shape{image.elements() / channels, channels};
+  if (!is_matrix && fused->program.extents != squeezed(image.shape())) return std::nullopt;
   // A convolution adds a load or a store of its own, and one for its bias.
   if (fused->program.loads.size() + fused->program.stores.size() + 2 > LoopProgram::kMaxAccesses)
     return std::nullopt;
@@ -71,7 +71,14 @@ std::optional<LoopProgram> pixel_program(const Node& node, const TensorType& ima
   for (int axis = 0; axis < image.rank(); ++axis) {
     if (image.dim(axis) != 1) whole.push_back(image.strides()[axis]);
   }
-  return as_matrix(with_value_numbers(fused->program, node), whole, channels);
+  LoopProgram program = with_value_numbers(fused->program, node);
+  for (Access& load : program.loads) load.operand = graph.root(load.operand);
+  if (is_matrix) {
+    if (std::optional<LoopProgram> matrix = as_matrix(program, {channels, 1}, channels))
+      return matrix;
+  }
+  if (program.extents != squeezed(image.shape())) return std::nullopt;
+  return as_matrix(std::move(program), whole, channels);
 }
 
 LoopProgram sliced(LoopProgram program, const std::function<bool(ValueId)>& keeps) {
@@ -84,7 +91,7 @@ LoopProgram sliced(LoopProgram program, const std::function<bool(ValueId)>& keep
 }
 
 int OperandNumbers::number(std::vector<ValueId>& known, ValueId value) {
-  if (value == FusedConv::kInner) return value;
+  if (value == Contraction::kInner) return value;
   const auto place = std::ranges::find(known, value) - known.begin();
   if (place == std::ssize(known)) known.push_back(value);
   return static_cast<int>(place);

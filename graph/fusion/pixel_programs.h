@@ -9,9 +9,10 @@
 
 namespace tandem {
 
-// Empty unless the node is a fused op over this channels-last image, whose every operand is such an
-// image, a value for each channel or a scalar.
-std::optional<LoopProgram> pixel_program(const Node& node, const TensorType& image);
+// Empty unless the node is a fused op over this matrix or channels-last image, whose every operand
+// is such an image, a value for each channel or a scalar. It loads no view, but the view's root.
+std::optional<LoopProgram> pixel_program(const Graph& graph, const Node& node,
+                                         const TensorType& image);
 
 // The same program over [rows, columns] of the dense tensor that has the strides `whole`. Empty
 // unless every operand is such a tensor, a value for each column or a scalar.

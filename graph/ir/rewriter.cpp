@@ -47,6 +47,14 @@ ValueId Rewriter::view_like(ValueId old, ValueId root) {
   return add(view->op, {view_like(view->inputs[0], root)}, view->origin).outputs[0];
 }
 
+void Rewriter::make_view(ValueId old) {
+  if (has(old)) return;
+  const Node& node = *old_.producer(old);
+  TANDEM_CHECK(node.is_view() || node.inputs.empty());
+  for (const ValueId input : node.inputs) make_view(input);
+  copy(node);
+}
+
 void Rewriter::replace(ValueId old, ValueId value) {
   TANDEM_CHECK(old_.type(old) == graph_.type(value));
   replacements_[old] = value;

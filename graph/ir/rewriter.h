@@ -24,6 +24,8 @@ class Rewriter {
   }
   // Views `root` as the old value views its own root.
   ValueId view_like(ValueId old, ValueId root);
+  // For a pass that leaves views and fills out until they are needed. Adds one that is missing.
+  void make_view(ValueId old);
   // The new value inherits the old one's tag, unless it has its own.
   void replace(ValueId old, ValueId value);
   // Replaces the outputs of `old` by what the function makes with ordinary ops.

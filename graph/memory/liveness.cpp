@@ -2,8 +2,9 @@
 
 #include <algorithm>
 
+#include "ops/defs/contraction.h"
 #include "ops/defs/fused.h"
-#include "ops/defs/fused_conv.h"
+#include "ops/defs/row_program.h"
 
 namespace tandem {
 
@@ -31,8 +32,12 @@ bool can_overwrite(const Graph& graph, const Node& node, ValueId root, ValueId o
       if (!batch->can_overwrite(i, number)) return false;
       continue;
     }
-    if (const auto* conv = node.op.get_if<FusedConv>()) {
+    if (const auto* conv = node.op.get_if<Contraction>()) {
       if (!conv->can_overwrite(i, number)) return false;
+      continue;
+    }
+    if (const auto* rows = node.op.get_if<RowProgram>()) {
+      if (!rows->can_overwrite(i, static_cast<int>(node.inputs.size()) + number)) return false;
       continue;
     }
     if (!node.op.is_loop()) return false;

@@ -12,8 +12,10 @@ Graph remove_dead_code(const Graph& graph);
 Graph merge_duplicates(const Graph& graph);
 // Moves an inference batch norm into the weights of the convolution before it.
 Graph fold_batch_norm(const Graph& graph);
-// Makes each product with a steady weight a 1x1 convolution, which a CPU packs once and fuses into.
-Graph products_as_convolutions(const Graph& graph);
+// Makes one copy of several in a row, and lets attention read its operands where they lie.
+Graph compose_rearrangements(const Graph& graph);
+// Makes a view of each copy that changes only how the same memory is read.
+Graph view_other_layouts(const Graph& graph);
 // Turns library ops into maps and reductions, for `fuse`.
 Graph decompose(const Graph& graph);
 // Computes, now, the small values that depend on no input and no capture.

@@ -20,8 +20,8 @@ Graph pack_steady_weights(const Graph& graph) {
   const std::vector<bool> is_steady = steady_values(graph);
   Rewriter out(graph);
   for (const Node& node : graph.nodes) {
-    const auto* conv = node.op.get_if<FusedConv>();
-    if (conv == nullptr || conv->weight == FusedConv::kAbsent ||
+    const auto* conv = node.op.get_if<Contraction>();
+    if (conv == nullptr || conv->weight == Contraction::kAbsent ||
         !is_steady[node.inputs[conv->weight]]) {
       out.copy(node);
       continue;
@@ -30,7 +30,7 @@ Graph pack_steady_weights(const Graph& graph) {
     const ValueId packed = out.add(weight_packing(*conv), {inputs[conv->weight]},
                                    {node.origin.layer, node.origin.phase})
                                .outputs[0];
-    FusedConv reader = *conv;
+    Contraction reader = *conv;
     reader.is_packed = true;
     if (conv->loads(conv->weight)) {
       reader.weight = static_cast<int>(inputs.size());

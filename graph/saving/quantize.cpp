@@ -6,8 +6,8 @@
 #include "graph/ir/rewriter.h"
 #include "graph/saving/terms.h"
 #include "ops/core/tensor_impl.h"
+#include "ops/defs/contraction.h"
 #include "ops/defs/fused.h"
-#include "ops/defs/fused_conv.h"
 #include "ops/defs/quantize.h"
 #include "ops/loops/prune.h"
 
@@ -125,7 +125,7 @@ class Quantizer {
     for (const auto& [id, reader] : terms_.readers) {
       const Node& node = graph_.nodes[id];
       if (gradient_into(node) == kNone) continue;
-      const auto* conv = node.op.get_if<FusedConv>();
+      const auto* conv = node.op.get_if<Contraction>();
       const auto all_products =
           static_cast<double>(
               node.op.cost(graph_.types(node.inputs), graph_.types(node.outputs)).flops) /
@@ -248,12 +248,13 @@ class Quantizer {
     const Node& node = graph_.nodes[id];
     if (read_at_.contains(id)) read_gradient(node, read_at_.at(id));
     OperandNumbers operands;
-    if (const auto* conv = node.op.get_if<FusedConv>()) {
-      FusedConv op = *conv;
+    if (const auto* conv = node.op.get_if<Contraction>()) {
+      Contraction op = *conv;
       auto uses = reader.programs.begin();
       for (LoopProgram* program : op.programs()) load_terms(*program, node, *uses++, operands);
       for (int* operand : {&op.weight, &op.bias}) {
-        if (*operand != FusedConv::kAbsent) *operand = operands.input(out_[node.inputs[*operand]]);
+        if (*operand != Contraction::kAbsent)
+          *operand = operands.input(out_[node.inputs[*operand]]);
       }
       return out_.emit(node, op, operands.inputs);
     }

@@ -4,8 +4,8 @@
 
 #include "graph/fusion/pixel_programs.h"
 #include "ops/cpu/tiled_loop.h"
+#include "ops/defs/contraction.h"
 #include "ops/defs/fused.h"
-#include "ops/defs/fused_conv.h"
 #include "ops/loops/prune.h"
 
 namespace tandem {
@@ -105,8 +105,8 @@ class TermFinder {
     if (std::ranges::any_of(node.outputs, is_forward) || node.op.get_if<FusedBatch>() != nullptr)
       return false;
 
-    const auto* conv = node.op.get_if<FusedConv>();
-    if (conv != nullptr && conv->weight != FusedConv::kAbsent &&
+    const auto* conv = node.op.get_if<Contraction>();
+    if (conv != nullptr && conv->weight != Contraction::kAbsent &&
         is_chosen_[graph_.root(node.inputs[conv->weight])])
       return false;
     for (const LoopProgram& program : programs_of(graph_, node)) {
@@ -253,7 +253,7 @@ class TermFinder {
 std::vector<LoopProgram> programs_of(const Graph& graph, const Node& node) {
   if (node.op.is_loop()) return {with_value_numbers(graph, node)};
   std::vector<LoopProgram> programs;
-  if (const auto* conv = node.op.get_if<FusedConv>()) {
+  if (const auto* conv = node.op.get_if<Contraction>()) {
     for (const LoopProgram& prologue : conv->prologues)
       programs.push_back(with_value_numbers(prologue, node));
     if (conv->epilogue) programs.push_back(with_value_numbers(*conv->epilogue, node));

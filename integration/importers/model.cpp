@@ -37,6 +37,7 @@ Model::Model(std::shared_ptr<const Network> network, const Options& options)
       surroundings_{.network = network_.get(),
                     .device = options.device,
                     .updates_statistics = options.updates_statistics,
+                    .fuses_attention = options.fuses_attention,
                     .seed = options.seed,
                     .faults = std::make_shared<FaultFlag>(options.device)},
       weights_(network_->names.size()) {
@@ -96,7 +97,7 @@ std::vector<Shape> Model::trace_shapes(const std::shared_ptr<const Network>& net
                                        const Values& inputs, const std::vector<Shape>& shapes) {
   std::vector<Shape> all;
   const auto run = [&](TensorSpan) {
-    Model model(network, {.has_values = false});
+    Model model(network, {.has_values = false, .fuses_attention = false});
     Values stand_ins;
     for (size_t i = 0; i < shapes.size(); ++i) {
       const bool is_known = i < inputs.size() && inputs[i].is_constant();

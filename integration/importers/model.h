@@ -19,6 +19,8 @@ class Model {
     bool updates_statistics = true;
     // False makes zeros, which inside a trace take no memory.
     bool has_values = true;
+    // False keeps its products as nodes of their own.
+    bool fuses_attention = true;
     StoredValues stored;
   };
 

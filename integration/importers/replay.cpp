@@ -64,9 +64,17 @@ Replay::Replay(const Network& network, std::optional<FixedBatch> fixed_batch)
       is_folded_(network.nodes.size()),
       kept_(network.names.size()),
       shapes_(network.names.size()) {
-  for (const Node& node : network.nodes) {
-    for (const ValueNumber input : node.inputs) {
-      if (input != kAbsent) last_readers_[input] = &node;
+  for (const Node& node : network.nodes) steps_.push_back({{&node}});
+  for (SpelledAttention& attention :
+       fixed_batch_ ? std::vector<SpelledAttention>() : find_spelled_attention(network)) {
+    for (const Node* node : attention.nodes) steps_[node - network.nodes.data()] = {};
+    steps_[attention.nodes.back() - network.nodes.data()] = {attention.nodes, attention};
+  }
+  for (const Step& step : steps_) {
+    for (const Node* node : step.nodes) {
+      for (const ValueNumber input : node->inputs) {
+        if (input != kAbsent) last_readers_[input] = node;
+      }
     }
   }
   for (const ValueNumber output : network.outputs) last_readers_[output] = nullptr;
@@ -74,7 +82,7 @@ Replay::Replay(const Network& network, std::optional<FixedBatch> fixed_batch)
 
 Values Replay::run(Values values, const Surroundings& surroundings) {
   const auto read = [&](ValueNumber value) {
-    return values[value].defined() ? values[value] : kept_[value];
+    return value == kAbsent ? Value() : values[value].defined() ? values[value] : kept_[value];
   };
   const auto keep_if_constant = [&](ValueNumber value) {
     if (!has_run_ && value != kAbsent && read(value).defined() && read(value).is_constant())
@@ -82,8 +90,7 @@ Values Replay::run(Values values, const Surroundings& surroundings) {
   };
   const auto run_one = [&](size_t id, const Node& node) {
     Values inputs;
-    for (const ValueNumber input : node.inputs)
-      inputs.push_back(input == kAbsent ? Value() : read(input));
+    for (const ValueNumber input : node.inputs) inputs.push_back(read(input));
     if (!has_run_) is_folded_[id] = is_skipped(node, inputs);
     if (is_folded_[id]) return;
     if (!has_run_) is_folded_[id] = is_foldable(node, inputs);
@@ -108,10 +115,18 @@ Values Replay::run(Values values, const Surroundings& surroundings) {
 
   for (const Input& input : network_.inputs) shapes_[input.value] = values[input.value].shape();
   for (const Weight& weight : network_.weights) shapes_[weight.value] = weight.array.shape;
-  for (size_t id = 0; id < network_.nodes.size(); ++id) {
-    const Node& node = network_.nodes[id];
+  const auto run_fused = [&](const Step& step) {
+    if (!step.attention || !surroundings.fuses_attention) return false;
+    const LayerName layer(layer_of(*step.attention->softmax));
+    const std::optional<Value> result = step.attention->run(read, surroundings);
+    if (!result) return false;
+    for (const Node* node : step.nodes) std::ranges::for_each(node->inputs, keep_if_constant);
+    values[step.nodes.back()->outputs[0]] = *result;
+    return true;
+  };
+  const auto in_name_of = [&](const Node& node, const auto& work) {
     try {
-      if (!has_run_ || !is_folded_[id]) run_one(id, node);
+      work();
     } catch (const InputError& error) {
       const std::string advice = fixed_batch_ ? fmt::format(
                                                     "\nThe model fixes its batch size at {}: use "
@@ -120,9 +135,19 @@ Values Replay::run(Values values, const Surroundings& surroundings) {
                                               : "";
       fail("{}: {}{}", network_.describe(node), error.what(), advice);
     }
-    // Eager mode frees a tensor once it has been read for the last time.
-    for (const ValueNumber input : node.inputs) {
-      if (input != kAbsent && last_readers_[input] == &node) values[input] = {};
+  };
+  for (const Step& step : steps_) {
+    bool is_fused = false;
+    for (const Node* node : step.nodes) {
+      const size_t id = node - network_.nodes.data();
+      in_name_of(*node, [&] {
+        if (node == step.nodes[0]) is_fused = run_fused(step);
+        if (!is_fused && (!has_run_ || !is_folded_[id])) run_one(id, *node);
+      });
+      // Eager mode frees a tensor once it has been read for the last time.
+      for (const ValueNumber input : node->inputs) {
+        if (input != kAbsent && last_readers_[input] == node) values[input] = {};
+      }
     }
   }
   Values outputs;
@@ -136,12 +161,16 @@ Values Replay::run(Values values, const Surroundings& surroundings) {
   return outputs;
 }
 
-Values Replay::run_node(const Node& node, Values inputs, const Surroundings& surroundings) const {
+const std::string& Replay::layer_of(const Node& node) const {
   const ValueNumber first =
       *std::ranges::find_if(node.outputs, [](ValueNumber v) { return v != kAbsent; });
-  const LayerName layer(!node.module.empty() ? node.module
-                        : !node.name.empty() ? node.name
-                                             : network_.names[first]);
+  return !node.module.empty() ? node.module
+         : !node.name.empty() ? node.name
+                              : network_.names[first];
+}
+
+Values Replay::run_node(const Node& node, Values inputs, const Surroundings& surroundings) const {
+  const LayerName layer(layer_of(node));
   return find_operator(node.op)->run(
       {node, network_.opset, std::move(inputs), /*is_folded=*/false, surroundings});
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "integration/importers/fixed_batch.h"
+#include "integration/importers/spelled_attention.h"
 
 namespace tandem::imported {
 
@@ -17,11 +18,18 @@ class Replay {
   const std::vector<Shape>& shapes() const { return shapes_; }
 
  private:
+  const std::string& layer_of(const Node& node) const;
   Values run_node(const Node& node, Values inputs, const Surroundings& surroundings) const;
   Values fold(const Node& node, Values inputs, const Surroundings& surroundings);
 
   const Network& network_;
   std::optional<FixedBatch> fixed_batch_;
+  // One node, or those of an attention, which run together at the place of the last.
+  struct Step {
+    std::vector<const Node*> nodes;
+    std::optional<SpelledAttention> attention;
+  };
+  std::vector<Step> steps_;
   // For each value. An output has none.
   std::vector<const Node*> last_readers_;
   bool has_run_ = false;

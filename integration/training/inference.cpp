@@ -47,7 +47,8 @@ Inference::Inference(const TrainOptions& options, const ModelFile& file,
       dtype_(options.dtype),
       purpose_(purpose),
       network_(file.network),
-      model_(file.network, {.device = options.device, .seed = options.seed}),
+      model_(file.network,
+             {.device = options.device, .seed = options.seed, .fuses_attention = !options.split}),
       runner_(std::bind_front(&Inference::step, this), options.compile) {
   std::vector<Shape> shapes;
   for (size_t i = 0; i < inputs.size(); ++i) {

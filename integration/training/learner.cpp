@@ -52,7 +52,8 @@ Learner::Learner(const TrainOptions& options, const Workload& workload, float br
                              .device = options.device,
                              .update_statistics = options.track_bn_stats,
                              .branch_weight = branch_weight,
-                             .noise_seed = compile_options(options).memory.seed})),
+                             .noise_seed = compile_options(options).memory.seed,
+                             .fuses_attention = !options.split})),
       state_(workload.state_of(*model_)),
       training_(step_of(Task::kTraining), compile_options(options)),
       inference_(step_of(Task::kInference), compile_options(options)) {

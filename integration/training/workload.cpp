@@ -160,6 +160,7 @@ std::unique_ptr<Module> Workload::build(ModelOptions options) const {
         *layout, imported::Model::Options{.device = options.device,
                                           .seed = options.noise_seed,
                                           .updates_statistics = options.update_statistics,
+                                          .fuses_attention = options.fuses_attention,
                                           .stored = stored_values});
     const std::string name(kDropoutDraws);
     if (Tensor draws = state_of(*model).dropout_draws;

@@ -184,8 +184,11 @@ class TileEmitter {
     const Value* pointer = pointers_.begin() + loads.size();
     for (const auto& [access, value] : nest_.stores) {
       const Value at = offset(access, row, column);
-      const Value scalars =
-          vectors.convert(values[value], nest_.body[value].type, scalar_type_of(access));
+      // A store rounds by itself.
+      const bool is_rounded =
+          access.dtype == DType::kBF16 && nest_.body[value].fn == ScalarFn::kRoundToBF16;
+      const Value scalars = vectors.convert(values[is_rounded ? nest_.body[value].args[0] : value],
+                                            nest_.body[value].type, scalar_type_of(access));
       if (access.is_packed) {
         vectors.store_bits(scalars, *pointer++, at);
       } else {

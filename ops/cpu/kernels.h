@@ -15,6 +15,7 @@ namespace tandem {
 
 void add_interpreter(KernelTable& table);
 void add_adamw(KernelTable& table);
+void add_attention(KernelTable& table);
 void add_pooling(KernelTable& table);
 void add_movement(KernelTable& table);
 void add_onednn_convolutions(KernelTable& table);
@@ -26,8 +27,9 @@ std::string onednn_version();
 
 inline void add_cpu_kernels(KernelTable& table) {
   add_onednn_convolutions(table);
-  add_own_convolutions(table);
   add_onednn_primitives(table);
+  add_own_convolutions(table);
+  add_attention(table);
   add_pooling(table);
   add_movement(table);
   add_adamw(table);

@@ -5,6 +5,7 @@
 #include "ops/core/apply.h"
 #include "ops/defs/checks.h"
 #include "ops/defs/convert.h"
+#include "ops/defs/matmul.h"
 #include "ops/defs/shape.h"
 #include "runtime/backend.h"
 
@@ -111,8 +112,28 @@ Types ConvGradWeight::infer(TypeSpan in) const {
   return {weight};
 }
 
+bool is_contraction(const Op& op, TypeSpan in) {
+  if (const auto* product = op.get_if<MatMul>())
+    return in[0].rank() == 2 && !(product->transpose_a && product->transpose_b);
+  return op.get_if<Conv>() != nullptr || op.get_if<ConvGradInput>() != nullptr ||
+         op.get_if<ConvGradWeight>() != nullptr;
+}
+
 ConvGeometry::ConvGeometry(const Op& op, TypeSpan in) : output(in[0]) {
-  if (const auto* data = op.get_if<ConvGradInput>()) {
+  if (const auto* product = op.get_if<MatMul>()) {
+    const auto as_image = [](const TensorType& matrix) {
+      return TensorType(matrix.dtype(), {matrix.dim(0), matrix.dim(1), 1, 1},
+                        Layout::kChannelsLast);
+    };
+    direction = product->transpose_a   ? Direction::kGradWeight
+                : product->transpose_b ? Direction::kForward
+                                       : Direction::kGradInput;
+    input = as_image(op.infer(in)[0]);
+    weight = as_image(in[1]);
+    output = as_image(in[0]);
+    if (direction != Direction::kGradInput)
+      std::swap(input, direction == Direction::kForward ? output : weight);
+  } else if (const auto* data = op.get_if<ConvGradInput>()) {
     direction = Direction::kGradInput;
     std::tie(options, input, weight) = std::tie(data->options, data->input, in[1]);
   } else if (const auto* filter = op.get_if<ConvGradWeight>()) {

@@ -79,7 +79,11 @@ struct ConvGradWeight {
 Tensor conv_transpose2d(const Tensor& x, const Tensor& weight, const ConvOptions& options,
                         Size2d size);
 
-// Any of the three ops, in the terms of the forward one.
+// Whether it is one of the three ops, or a product of two matrices that has a geometry.
+bool is_contraction(const Op& op, TypeSpan in);
+
+// Any contraction, in the terms of the forward convolution. A matrix's rows are its pixels, and
+// which factor is transposed gives the direction.
 struct ConvGeometry {
   enum class Direction : uint8_t { kForward, kGradInput, kGradWeight };
 

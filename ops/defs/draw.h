@@ -29,7 +29,10 @@ struct Draw {
     return {type.with(rate ? DType::kBool : DType::kF32)};
   }
 
-  uint32_t key(int64_t draw) const { return seed + static_cast<uint32_t>(draw) * kDrawStep; }
+  static uint32_t key(uint32_t seed, int64_t draw) {
+    return seed + static_cast<uint32_t>(draw) * kDrawStep;
+  }
+  uint32_t key(int64_t draw) const { return key(seed, draw); }
   // `element` is a place in memory.
   static float noise(uint32_t key, int64_t element) {
     return rounding_noise(key + static_cast<uint32_t>(element));

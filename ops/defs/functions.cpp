@@ -6,6 +6,7 @@
 #include "ops/core/apply.h"
 #include "ops/defs/checks.h"
 #include "ops/defs/elemwise.h"
+#include "ops/defs/reduce.h"
 #include "tandem/ops.h"
 
 namespace tandem {
@@ -128,8 +129,25 @@ constexpr ElemwiseRule kSoftplus{
     .is_expensive = true,
 };
 
+// The normal distribution's tail is Abramowitz and Stegun's 26.2.17, which shares the density's
+// exponential. Its error is below 1e-7.
+Scalar gelu_slope(Scalar x) {
+  const Scalar density = (x * x * -0.5).call(ScalarFn::kExp) * (kRootOfHalf * kInverseRootOfPi);
+  const Scalar t = x.constant(1) / (magnitude(x) * 0.2316419 + 1);
+  Scalar series = t * 1.330274429;
+  for (const double term : {-1.821255978, 1.781477937, -0.356563782, 0.319381530})
+    series = (series + term) * t;
+  const Scalar tail = density * series;
+  return select(x > x.constant(0), x.constant(1) - tail, tail) + x * density;
+}
+constexpr ElemwiseRule kGeluGrad{
+    .name = "gelu_grad",
+    .compute = [](const Scalars& in) { return gelu_slope(in[0]) * in[1]; },
+    .is_expensive = true,
+};
 Tensors gelu_vjp(const Saved& s, const Tensor& dy) {
   const Tensor& x = s.inputs[0];
+  if (x.dtype() != DType::kF64) return {call(kGeluGrad, {x, dy})};
   const Tensor density = exp(x * x * -0.5F) * scalar_like(kRootOfHalf * kInverseRootOfPi, x);
   return {dy * ((erf(x * scalar_like(kRootOfHalf, x)) + 1) * 0.5F + x * density)};
 }
@@ -166,6 +184,25 @@ constexpr ElemwiseRule kClamp{
     .saved_inputs = operands(1, 2),
     .saves_output = true,
     .takes_integers = true,
+};
+
+// Takes x, its mean and its inverse deviation. The gradient of x counts what they owe to it, so
+// that nothing of the size of x is saved but itself.
+struct Standardize {
+  static constexpr std::string_view kName = "standardize";
+  static constexpr OpTraits kTraits{.kind = OpKind::kMap, .saved_inputs = operands(0, 1, 2)};
+  std::vector<int> axes;
+
+  static void fields(auto& self, auto&& visit) { visit("axes", self.axes); }
+  Types infer(TypeSpan in) const { return {in[0].with(in[1].dtype())}; }
+  Scalars compute(ScalarBuilder&, const Scalars& in) const { return {(in[0] - in[1]) * in[2]}; }
+  Tensors vjp(const Saved& saved, TensorSpan dy) const {
+    // Apart from the forward op, so that no pass takes one for the other and keeps its result.
+    const Tensor standard = (saved.inputs[0] - saved.inputs[1]) * saved.inputs[2];
+    const Tensor shift = mean(dy[0], axes, KeepDims::kYes);
+    const Tensor slope = mean(dy[0] * standard, axes, KeepDims::kYes);
+    return {(dy[0] - shift - standard * slope) * saved.inputs[2]};
+  }
 };
 
 }  // namespace
@@ -225,11 +262,14 @@ Tensor softmax(const Tensor& x, int axis) {
   return powers / sum(powers, {axis}, KeepDims::kYes);
 }
 
-Standardized standardize(const Tensor& x, const std::vector<int>& axes, float epsilon) {
-  const Tensor centre = mean(x, axes, KeepDims::kYes);
-  const Tensor centred = x - centre;
-  const Tensor inverse = 1 / sqrt(mean(centred * centred, axes, KeepDims::kYes) + epsilon);
-  return {centred * inverse, centre, inverse};
+Tensor standardize(const Tensor& x, const std::vector<int>& axes, float epsilon) {
+  const Tensor given = x.detach();
+  const Tensor centre = mean(given, axes, KeepDims::kYes);
+  // In one pass the variance is summed in f64, which is not wide enough for doubles themselves.
+  const Tensor variance = x.dtype() == DType::kF64
+                              ? mean((given - centre) * (given - centre), axes, KeepDims::kYes)
+                              : apply_one(Reduce{Reducer::kVariance, axes}, {given});
+  return apply_one(Standardize{axes}, {x, centre, 1 / sqrt(variance + epsilon)});
 }
 
 }  // namespace tandem

@@ -39,13 +39,7 @@ Tensor clamp(const Tensor& x, Number low, Number high);
 
 Tensor softmax(const Tensor& x, int axis);
 
-struct Standardized {
-  Tensor output;
-  // These keep the axes, at size 1.
-  Tensor mean;
-  Tensor inverse_deviation;
-};
 // Layer norm without its weight and bias.
-Standardized standardize(const Tensor& x, const std::vector<int>& axes, float epsilon);
+Tensor standardize(const Tensor& x, const std::vector<int>& axes, float epsilon);
 
 }  // namespace tandem

@@ -15,6 +15,20 @@ struct Reshape {
   Cost cost(TypeSpan, TypeSpan) const { return {}; }
 };
 
+// The same memory in another layout. Only a pass makes it.
+struct Reinterpret {
+  static constexpr std::string_view kName = "reinterpret";
+  static constexpr OpTraits kTraits{.kind = OpKind::kView};
+  TensorType to;
+
+  static void fields(auto& self, auto&& visit) { visit("to", self.to); }
+  Types infer(TypeSpan in) const {
+    TANDEM_CHECK(in[0].dtype() == to.dtype() && in[0].elements() == to.elements());
+    return {to};
+  }
+  Cost cost(TypeSpan, TypeSpan) const { return {}; }
+};
+
 // Cuts a channels-last tensor to its first channels, or adds channels of zeros.
 struct FitChannels {
   static constexpr std::string_view kName = "fit_channels";

@@ -1,7 +1,7 @@
 #include "ops/defs/traffic.h"
 
+#include "ops/defs/contraction.h"
 #include "ops/defs/fused.h"
-#include "ops/defs/fused_conv.h"
 #include "ops/defs/gather.h"
 #include "ops/defs/quantize.h"
 #include "ops/defs/rearrange.h"
@@ -24,7 +24,7 @@ int64_t bytes_moved(const Op& op, TypeSpan in, TypeSpan out) {
     }
   };
   if (const auto* fused = op.get_if<Fused>()) note(fused->program);
-  if (const auto* conv = op.get_if<FusedConv>()) {
+  if (const auto* conv = op.get_if<Contraction>()) {
     std::ranges::for_each(conv->prologues, note);
     if (conv->epilogue) note(*conv->epilogue);
   }

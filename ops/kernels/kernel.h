@@ -23,6 +23,9 @@ struct Problem {
   // A convolution's weight is the same on every call, so a kernel that fuses will get it packed.
   bool has_steady_weight = false;
 
+  // Whether fast-run times its candidates.
+  bool is_tuned() const;
+
   // The op, its input types and its math mode.
   std::string text() const {
     return fmt::format("{} ({}){}{}", op.text(), fmt::join(inputs, ", "), tf32 ? " tf32" : "",

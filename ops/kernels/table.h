@@ -27,7 +27,7 @@ struct KernelFamily {
   std::function<std::string()> loaded_version;
   // Slow kernels, which are listed only if no earlier family has any.
   bool is_last_resort = false;
-  // Convolutions that can run as a `FusedConv`.
+  // Convolutions that can run as a `Contraction`.
   bool fuses = false;
 };
 

@@ -113,4 +113,20 @@ LoopNest::LoopNest(const LoopProgram& program) : body(program.body) {
   }
 }
 
+LoopNest matrix_nest(const LoopProgram& program) {
+  LoopNest nest(program);
+  nest.groups = {};
+  nest.rows = {{program.extents[0]}};
+  nest.columns = program.extents[1];
+  nest.reduces_columns = false;
+  const auto nested = [&](const Access& access) {
+    return NestedAccess{access.operand,    access.dtype,     {},           {access.strides[0]},
+                        access.strides[1], access.is_packed, access.coding};
+  };
+  std::ranges::transform(program.loads, nest.loads.begin(), nested);
+  for (size_t i = 0; i < nest.stores.size(); ++i)
+    nest.stores[i].access = nested(program.stores[i].access);
+  return nest;
+}
+
 }  // namespace tandem

@@ -80,4 +80,8 @@ struct LoopNest {
   std::vector<Result> results;
 };
 
+// For a program of two axes that runs a block at a time, so that they must not be merged. Each
+// column has its own totals.
+LoopNest matrix_nest(const LoopProgram& program);
+
 }  // namespace tandem

@@ -18,7 +18,7 @@ constexpr int64_t kLeastWinogradChannels = 32;
 
 // In bf16 a library may have matrix instructions, which gain more than fusion does.
 bool prefers_fusing(const KernelPolicy& policy, const Problem& problem) {
-  return policy.fuses_convolutions && problem.op.traits().is_tuned &&
+  return policy.fuses_convolutions && problem.is_tuned() &&
          problem.outputs[0].dtype() == DType::kF32;
 }
 
@@ -69,7 +69,7 @@ std::string KernelChooser::objection(int64_t workspace_bytes, bool deterministic
 }
 
 bool KernelChooser::tunes(const Problem& problem) const {
-  return policy_.fast_run && problem.op.traits().is_tuned && !problem.device.backend().is_absent();
+  return policy_.fast_run && problem.is_tuned() && !problem.device.backend().is_absent();
 }
 
 std::string KernelChooser::key_of(const Problem& problem, const std::string& layer) const {
@@ -103,7 +103,7 @@ Candidate KernelChooser::choose(Problem problem, const std::string& layer, int64
   if (std::optional<Candidate> choice = pinned(problem, layer)) return *std::move(choice);
   problem.tf32 = policy_.tf32 && has_tf32_form(problem);
   if (!tunes(problem)) {
-    if (policy_.fast_run && problem.op.traits().is_tuned) ++untimed_problems_;
+    if (policy_.fast_run && problem.is_tuned()) ++untimed_problems_;
     return first_allowed(problem, room);
   }
   const Stopwatch stopwatch;

@@ -16,7 +16,7 @@ namespace {
 constexpr size_t kMostExamples = 4;
 
 bool covers(const AlgorithmPin& pin, const Problem& problem, const std::string& layer) {
-  if (!problem.op.traits().is_tuned) return false;
+  if (!problem.is_tuned()) return false;
   const auto matches = [&](const std::string& name) {
     return pin.layers == name || fnmatch(pin.layers.c_str(), name.c_str(), 0) == 0;
   };

@@ -4,22 +4,25 @@ It takes the flags of `tandem train`, takes turns, and prints a report.
 """
 
 import argparse
+import itertools
 import json
 import resource
 import socket
 import statistics
+import time
 from collections.abc import Callable
 
 
 def parse_options(description: str | None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("command", choices=["train"])
-    for flag in ["--batch-size", "--image-size", "--threads", "--warm-up-iter", "--run-iter"]:
+    for flag in ["--batch-size", "--threads", "--warm-up-iter", "--run-iter"]:
         parser.add_argument(flag, type=int, required=True)
     for flag in ["--model", "--dtype", "--device"]:
         parser.add_argument(flag, required=True)
-    for flag in ["--compile", "--only-inference", "--no-metrics", "--json"]:
+    for flag in ["--compile", "--engine", "--only-inference", "--no-metrics", "--json"]:
         parser.add_argument(flag, nargs="?", const="yes")
+    parser.add_argument("--image-size", type=int, default=224)
     parser.add_argument("--lr", type=float, required=True)
     parser.add_argument("--num-gpu", type=int, default=1)
     parser.add_argument("--take-turns", type=int)
@@ -28,6 +31,14 @@ def parse_options(description: str | None) -> argparse.Namespace:
 
 def task_of(options: argparse.Namespace) -> str:
     return "inference" if options.only_inference else "training"
+
+
+def time_on_cpu(step: Callable[[], object], count: int) -> list[float]:
+    marks = [time.perf_counter()]
+    for _ in range(count):
+        step()
+        marks.append(time.perf_counter())
+    return [end - start for start, end in itertools.pairwise(marks)]
 
 
 def take_turns(

@@ -7,14 +7,12 @@ import os
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Callable
 
 import torch
-import torchvision
 
-from peer import parse_options, print_report, take_turns
-from preact import STAGES, preact_resnet
+from peer import parse_options, print_report, take_turns, time_on_cpu
+from workloads import classes_of, make_inputs, make_model
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 Step = Callable[[], torch.Tensor]
@@ -32,15 +30,6 @@ def malloc_is_tcmalloc() -> bool:
     return len(addresses) == 1
 
 
-def make_model(name: str) -> torch.nn.Module:
-    torch.manual_seed(0)
-    return preact_resnet(name) if name in STAGES else torchvision.models.get_model(name)
-
-
-def classes_of(model: torch.nn.Module) -> int:
-    return len(model.get_parameter("fc.bias"))
-
-
 def make_step(model: torch.nn.Module, options: argparse.Namespace) -> Step:
     device, size = options.device, options.image_size
     classes = classes_of(model)
@@ -50,9 +39,9 @@ def make_step(model: torch.nn.Module, options: argparse.Namespace) -> Step:
     model = model.to(device, memory_format=layout)  # type: ignore[call-overload]
     sgd = torch.optim.SGD(model.parameters(), options.lr, 0.9, weight_decay=1e-4, fused=is_tuned)
     scaler = torch.amp.GradScaler(device, enabled=options.dtype == "fp16")
-    images = torch.randn(options.batch_size, 3, size, size, device=device).contiguous(
-        memory_format=layout
-    )
+    images = make_inputs(options.model, options.batch_size, size).to(device)
+    if images.dim() == 4:
+        images = images.contiguous(memory_format=layout)
     labels = torch.randint(classes, [options.batch_size], device=device)
     if options.num_gpu > 1:
         model = torch.nn.parallel.DistributedDataParallel(model, gradient_as_bucket_view=True)
@@ -71,14 +60,6 @@ def make_step(model: torch.nn.Module, options: argparse.Namespace) -> Step:
         return loss
 
     return step
-
-
-def time_on_cpu(step: Step, count: int) -> list[float]:
-    marks = [time.perf_counter()]
-    for _ in range(count):
-        step()
-        marks.append(time.perf_counter())
-    return [end - start for start, end in itertools.pairwise(marks)]
 
 
 def time_on_gpu(step: Step, count: int) -> list[float]:

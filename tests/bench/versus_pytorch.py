@@ -3,7 +3,7 @@
 Machines drift, so `tandem compare` has each mode take turns with the peer, step by step. With
 --compiled, the peer is the faster of PyTorch's two modes.
 With --ranks, PyTorch uses DistributedDataParallel, and "ideal" is the last mode on one such rank,
-times the ranks. With --only-inference, the peer is ONNX Runtime.
+times the ranks. With --only-inference, the peer is the faster of ONNX Runtime and OpenVINO.
 """
 
 import argparse
@@ -19,10 +19,11 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-PEERS = ["pytorch", "compiled", "onnxruntime", "backend"]
+ENGINES = ["onnxruntime", "openvino"]
+PEERS = ["pytorch", "compiled", "backend", *ENGINES]
 MODES = ["eager", "static", "fastrun", "jit"]
-MODELS = [f"resnet{depth}" for depth in (18, 34, 50, 101, 152)]
-MODELS += [f"preact_resnet{depth}" for depth in (20, 56, 110, 164)]
+BUILT_IN = [f"resnet{depth}" for depth in (18, 34, 50, 101, 152)]
+BUILT_IN += [f"preact_resnet{depth}" for depth in (20, 56, 110, 164)]
 TCMALLOC = Path(os.environ.get("TCMALLOC", f"{sys.base_prefix}/lib/libtcmalloc_minimal.so.4"))
 
 
@@ -69,14 +70,14 @@ def parse_options() -> argparse.Namespace:
     )
     add = parser.add_argument
     add("--tandem", type=Path, required=True, help="the tandem program")
-    add("--model", choices=MODELS, default="resnet50", help="for both sides")
+    add("--model", default="resnet50", help="torchvision's or timm's, a preact_resnet, or bert")
     add("-b", "--batch-size", type=positive, default=32, help="images in a step")
     add("--image-size", type=positive, help="without it, 224, or 32 for a preact_resnet")
     add("--dtype", choices=["fp32", "bf16", "fp16"], default="fp32", help="of the convolutions")
     add("--device", choices=["cpu", "cuda"], default="cpu", help="for both sides")
     add("--compiled", action="store_true", help="time torch.compile too")
     add("--backend", action="store_true", help="the peer is torch.compile(backend='tandem')")
-    add("--only-inference", action="store_true", help="in fp32, on one rank of a CPU")
+    add("--only-inference", action="store_true", help="on one rank of a CPU")
     add("--modes", type=mode_list, default=",".join(MODES), help="Tandem's modes to time")
     add("-n", "--ranks", type=positive, default=1, help="processes, which share the threads")
     add("--rounds", type=positive, default=5, help="processes for each runner")
@@ -86,9 +87,8 @@ def parse_options() -> argparse.Namespace:
     add("--json", action="store_true", help="print the results as JSON")
     options = parser.parse_args()
     options.image_size = options.image_size or (32 if options.model.startswith("preact") else 224)
-    setup = (options.dtype, options.device, options.ranks, options.compiled)
-    if options.only_inference and setup != ("fp32", "cpu", 1, False):
-        parser.error("--only-inference takes no --dtype, --device, --ranks or --compiled")
+    if options.only_inference and (options.device, options.ranks, options.compiled) != ("cpu", 1, False):
+        parser.error("--only-inference takes no --device, --ranks or --compiled")
     return options
 
 
@@ -106,27 +106,35 @@ def default_threads(tandem: Path) -> int:
     return int(json.loads(output)["config"]["threads"])
 
 
-def side_of(name: str, options: argparse.Namespace, folder: Path) -> tuple[Path, str]:
+def exported(options: argparse.Namespace, folder: Path) -> str:
+    """What Tandem's side takes for the model."""
+    if options.model in BUILT_IN and not options.only_inference:
+        return str(options.model)
+    path = folder / f"{options.model}.onnx"
+    task = "inference" if options.only_inference else "training"
+    words = [task, options.model, options.batch_size, options.image_size, path]
+    run([sys.executable, "-B", str(Path(__file__).with_name("workloads.py")), *map(str, words)])
+    return str(path)
+
+
+def side_of(name: str, options: argparse.Namespace, folder: Path) -> tuple[Path, list[str]]:
     """The program and its own flags."""
+    model = f"--model={options.file}"
     if name == "ideal":
-        return options.tandem, f"--mode={options.modes[-1]} -n1 --threads={threads_each(options)}"
+        alone = [f"--mode={options.modes[-1]}", "-n1", f"--threads={threads_each(options)}"]
+        return options.tandem, [model, *alone]
     if name not in PEERS:
-        return options.tandem, f"--mode={name}"
-    script = Path(__file__).with_name(
-        "onnxruntime_peer.py" if name == "onnxruntime" else "pytorch_peer.py"
-    )
-    preloads = name != "onnxruntime" and options.device == "cpu"
-    words = [
-        "env",
-        *([f"LD_PRELOAD={TCMALLOC}"] if preloads else []),
-        sys.executable,
-        "-B",
-        str(script),
-    ]
+        return options.tandem, [model, f"--mode={name}"]
+    script = Path(__file__).with_name("inference_peer.py" if name in ENGINES else "pytorch_peer.py")
+    preloads = name not in ENGINES and options.device == "cpu"
+    words = ["env", *([f"LD_PRELOAD={TCMALLOC}"] if preloads else []), sys.executable, "-B"]
     program = folder / name
-    program.write_text(f'#!/bin/sh\nexec {shlex.join(words)} "$@"\n')
+    program.write_text(f'#!/bin/sh\nexec {shlex.join([*words, str(script)])} "$@"\n')
     program.chmod(0o700)
-    return program, {"compiled": "--compile", "backend": "--compile=tandem"}.get(name, "")
+    if name in ENGINES:
+        return program, [model, f"--engine={name}"]
+    compiles = {"compiled": ["--compile"], "backend": ["--compile=tandem"]}.get(name, [])
+    return program, [f"--model={options.model}", *compiles]
 
 
 def threads_each(options: argparse.Namespace) -> int:
@@ -136,9 +144,8 @@ def threads_each(options: argparse.Namespace) -> int:
 def compare(first: str, second: str, options: argparse.Namespace) -> Any:
     flags = [
         f"--num-gpu={options.ranks}",
-        f"--model={options.model}",
         f"--batch-size={options.batch_size}",
-        f"--image-size={options.image_size}",
+        *([] if options.model == "bert" else [f"--image-size={options.image_size}"]),
         f"--dtype={options.dtype}",
         f"--device={options.device}",
         f"--threads={threads_each(options) * options.ranks}",
@@ -153,7 +160,7 @@ def compare(first: str, second: str, options: argparse.Namespace) -> Any:
     with tempfile.TemporaryDirectory() as folder:
         for side, name in [("first", first), ("second", second)]:
             program, own = side_of(name, options, Path(folder))
-            flags += [f"--{side}-program={program}", f"--{side}={own} "]
+            flags += [f"--{side}-program={program}", f"--{side}={shlex.join(own)} "]
         result = json.loads(run([str(options.tandem), "compare", "--json", *flags]))
     for side, name in [("first", first), ("second", second)]:
         if result[side]["threads"] != threads_each(options):
@@ -179,17 +186,23 @@ def ratio_of(result: Any, scale: float = 1) -> Spread:
     return Spread(*(scale * (end or value) for end in (value, result["low"], result["high"])))
 
 
+def peers_for(options: argparse.Namespace) -> list[str]:
+    if options.only_inference:
+        return ENGINES if options.dtype == "fp32" else ["openvino"]
+    return ["backend"] if options.backend else ["pytorch", *["compiled"] * options.compiled]
+
+
 def take_turns(options: argparse.Namespace) -> list[Row]:
-    peer = "onnxruntime" if options.only_inference else "backend" if options.backend else "pytorch"
+    peer, *others = peers_for(options)
     slower_peer = []
-    if options.compiled:
-        result = compare("pytorch", "compiled", options)
+    if others:
+        result = compare(peer, others[0], options)
         ratio = ratio_of(result)
         if ratio.median > 1:
             inverse = Spread(1 / ratio.median, 1 / ratio.high, 1 / ratio.low)
-            peer, slower_peer = "compiled", [row_of("pytorch", [result["first"]], inverse)]
+            peer, slower_peer = others[0], [row_of(peer, [result["first"]], inverse)]
         else:
-            slower_peer = [row_of("compiled", [result["second"]], ratio)]
+            slower_peer = [row_of(others[0], [result["second"]], ratio)]
     names = [*options.modes, *(["ideal"] if options.ranks > 1 else [])]
     results = {name: compare(peer, name, options) for name in names}
     rows = [
@@ -204,7 +217,7 @@ def take_turns(options: argparse.Namespace) -> list[Row]:
 
 def print_table(rows: list[Row], options: argparse.Namespace) -> None:
     size = options.image_size
-    peer = "onnxruntime" if options.only_inference else "torch"
+    peer = rows[0].name if options.only_inference else "torch"
     print(
         f"{options.model}, batch {options.batch_size}, {size}x{size}, {options.dtype},"
         f" {options.device}, {options.threads} threads,"
@@ -215,7 +228,7 @@ def print_table(rows: list[Row], options: argparse.Namespace) -> None:
         f"{'':11} {'img/s (range of rounds)':>28} {'ratio (95% interval)':>22} {'peak RSS MiB':>13}"
     )
     for row in rows:
-        ratio = "" if row.name in PEERS else str(row.ratio)
+        ratio = "" if row is rows[0] else str(row.ratio)
         print(f"{row.name:11} {row.ips!s:>28} {ratio:>22} {row.peak_rss_mib:13.0f}")
 
 
@@ -227,11 +240,14 @@ def main() -> None:
         sys.exit(f"--tandem {options.tandem} is not a program")
     options.tandem = options.tandem.absolute()
     options.threads = options.threads or default_threads(options.tandem)
-    rows = take_turns(options)
+    with tempfile.TemporaryDirectory() as folder:
+        options.file = exported(options, Path(folder))
+        rows = take_turns(options)
+    del options.file
     if options.json:
         config = vars(options) | {"torch": metadata.version("torch")}
         if options.only_inference:
-            config["onnxruntime"] = metadata.version("onnxruntime")
+            config |= {engine: metadata.version(engine) for engine in ENGINES}
         result = {"format_version": 1, "config": config, "runners": [asdict(row) for row in rows]}
         print(json.dumps(result, indent=2, default=str))
     else:

@@ -80,15 +80,18 @@ def test_doctor_measures_the_cpu_and_says_what_is_missing() -> None:
     assert problems["CUDA driver"] is not None
 
 
-@pytest.mark.parametrize(("name", "task"), [("pytorch", ""), ("onnxruntime", "--only-inference")])
-def test_the_benchmark_takes_turns_with_its_peer(name: str, task: str) -> None:
+@pytest.mark.parametrize(
+    ("names", "task"), [({"pytorch"}, ""), ({"onnxruntime", "openvino"}, "--only-inference")]
+)
+def test_the_benchmark_takes_turns_with_its_peer(names: set[str], task: str) -> None:
     script = Path(__file__).parents[1] / "bench/versus_pytorch.py"
     flags = f"--model resnet18 -b 2 --image-size 64 --modes static --rounds 1 --json {task}"
     output = subprocess.check_output(
         [sys.executable, "-B", script, "--tandem", BINARY, *flags.split()], text=True
     )
-    peer, ours = parse_json(output)["runners"]
-    assert (peer["name"], ours["name"]) == (name, "static")
+    peer, *slower, ours = parse_json(output)["runners"]
+    assert ({row["name"] for row in [peer, *slower]}, ours["name"]) == (names, "static")
+    assert all(row["ratio"]["median"] <= 1 for row in slower)
     assert ours["ratio"]["median"] == pytest.approx(ours["ips"]["median"] / peer["ips"]["median"])
     # Each holds at least the weights, which take 45 MiB.
     assert min(peer["peak_rss_mib"], ours["peak_rss_mib"]) > 45

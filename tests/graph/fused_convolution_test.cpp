@@ -8,11 +8,13 @@
 #include "graph/run/executable.h"
 #include "integration/api/step_runner.h"
 #include "ops/core/tensor_impl.h"
+#include "ops/defs/contraction.h"
 #include "ops/defs/fused.h"
-#include "ops/defs/fused_conv.h"
 #include "ops/tuning/chooser.h"
 #include "runtime/random.h"
 #include "tests/support/graphs.h"
+#include "ops/defs/functions.h"
+#include "ops/defs/rearrange.h"
 
 namespace tandem {
 namespace {
@@ -20,7 +22,7 @@ namespace {
 const CompileOptions kJit{.opt_level = kHighestLevel, .fast_run = true};
 
 std::string own_algorithm(const Graph& graph, const Node& node, bool prefers_winograd = true) {
-  if (!node.op.traits().is_tuned) return {};
+  if (!problem_of(graph, node).is_tuned()) return {};
   std::string chosen;
   KernelTable::global().list(problem_of(graph, node), [&](const Candidate& candidate) {
     if (KernelTable::global().fuses(candidate.name)) chosen = candidate.name;
@@ -66,8 +68,8 @@ class FusedConvolutions : public testing::Test {
           [](const Graph& graph, const Node& node) { return own_algorithm(graph, node); }) {
     const Graph graph = rewritten(function, inputs);
     for (const Node& node : graph.nodes) {
-      if (!node.op.traits().is_tuned) continue;
       Problem problem = problem_of(graph, node);
+      if (!problem.is_tuned()) continue;
       const std::string name = choose(graph, node);
       for (const bool is_steady : {false, true}) {
         problem.has_steady_weight = is_steady;
@@ -133,6 +135,26 @@ TEST_F(FusedConvolutions, DepthwiseOnesTakeInTheirNeighboursToo) {
     EXPECT_TRUE(all_close(runner.run(inputs), function(inputs), 2e-5));
     EXPECT_EQ(runner.kernel_families()["fused"], 8);
   }
+}
+
+TEST_F(FusedConvolutions, LinearLayersTakeInBiasActivationAndResidual) {
+  const Tensors parameters{
+      trainable(random_normal(f32({200, 72}), 1, 0.1)), trainable(random_normal(f32({200}), 2)),
+      trainable(random_normal(f32({72, 200}), 3, 0.1)), trainable(random_normal(f32({72}), 4))};
+  const Function function = [&](TensorSpan in) {
+    const auto layer = [&](const Tensor& x, int first) {
+      return matmul(x, transpose(parameters[first], {1, 0})) + parameters[first + 1];
+    };
+    const Tensor y = in[0] + layer(gelu(layer(in[0], 0)), 2);
+    return grad(sum(y * in[1]), parameters);
+  };
+  const Tensors inputs{random_normal(f32({3, 17, 72}), 5), random_normal(f32({3, 17, 72}), 6)};
+  EXPECT_EQ(count_passes(fused(rewritten(function, inputs)), 3 * 17 * 200), 0);
+
+  StepRunner runner(function, kJit);
+  pin(runner, function, inputs);
+  EXPECT_TRUE(all_close(runner.run(inputs), function(inputs), 1e-5));
+  EXPECT_EQ(runner.kernel_families()["fused"], 4);
 }
 
 TEST_F(FusedConvolutions, PaddingIsZeroAfterThePrologue) {

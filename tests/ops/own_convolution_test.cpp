@@ -15,6 +15,7 @@
 #include "runtime/random.h"
 #include "tests/ops/instruction_set_test.h"
 #include "tests/support/tensors.h"
+#include "ops/defs/matmul.h"
 
 namespace tandem {
 namespace {
@@ -30,7 +31,7 @@ std::vector<Problem> all_directions(const TensorType& x, const TensorType& weigh
 }
 
 conv::Job job_of(const Problem& problem, int threads = 1) {
-  return {FusedConv::around(problem.op, problem.inputs), threads};
+  return {Contraction::around(problem.op, problem.inputs), threads};
 }
 
 Tensor run(Kernel& kernel, int64_t workspace_bytes, const Problem& problem, const Tensors& inputs) {
@@ -56,7 +57,7 @@ std::set<std::string> check(const Problem& problem, int threads) {
   }
   Tensor expected;
   KernelTable::global().list(problem, [&](const Candidate& first) {
-    EXPECT_THAT(first.name, testing::StartsWith("nhwc:"));
+    EXPECT_FALSE(KernelTable::global().fuses(first.name)) << first.name;
     expected = run(*first.make(), first.workspace_bytes, problem, inputs);
     return false;
   });
@@ -128,6 +129,23 @@ TEST_P(OwnConvolutions, MatchOneDnnWhenThinAndOneByOne) {
     for (const Problem& problem : all_directions(nhwc({2, from, 19, 23}, DType::kF32),
                                                  nhwc({to, from, 1, 1}, DType::kF32), {}, true)) {
       EXPECT_THAT(check(problem, 3), testing::Contains("direct"));
+    }
+  }
+}
+
+TEST_P(OwnConvolutions, MatchOneDnnOnMatrixProducts) {
+  for (uint64_t seed = 0; seed < random_case_count(12); ++seed) {
+    Random random{seed};
+    const int64_t rows = 8 + random.below(300);
+    const int64_t from = 1 + random.below(seed % 3 == 0 ? 1200 : 130);
+    const int64_t to = 1 + random.below(seed % 3 == 1 ? 1200 : 130);
+    const DType dtype = seed % 2 == 0 ? DType::kBF16 : DType::kF32;
+    const TensorType x(dtype, {rows, from}), weight(dtype, {to, from}), y(dtype, {rows, to});
+    for (const Problem& problem : {Problem{MatMul{.transpose_b = true}, {x, weight}, {y}},
+                                   Problem{MatMul{}, {y, weight}, {x}},
+                                   Problem{MatMul{.transpose_a = true}, {y, x}, {weight}}}) {
+      EXPECT_THAT(check(problem, 1 + static_cast<int>(random.below(3))),
+                  testing::ElementsAre("direct"));
     }
   }
 }

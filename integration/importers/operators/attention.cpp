@@ -1,5 +1,7 @@
 // Attention and rotary embeddings. Heads are [batch, heads, tokens, size], or side by side in the
 // last of three axes.
+#include "ops/defs/attention.h"
+
 #include <cmath>
 
 #include "integration/importers/operators/table.h"
@@ -87,26 +89,46 @@ Values attention(const Call& call) {
   if (queries.dim(1) % keys.dim(1) != 0 || keys.dim(1) != values.dim(1))
     fail("{} heads of queries cannot share {} of keys and {} of values", queries.dim(1),
          keys.dim(1), values.dim(1));
+  const float scale = call.number("scale", 1 / std::sqrt(static_cast<float>(queries.dim(3))));
+  const Value& fresh = call.input(kKeys);
+  const int64_t past = keys.dim(2) - fresh.shape()[fresh.rank() - 2];
+  const AttentionOptions options{.scale = scale,
+                                 .is_causal = call.flag("is_causal"),
+                                 .dropout = call.number(kAttentionDropout, 0),
+                                 .seed = call.seed()};
+  const auto with_cache = [&](const Value& result) -> Values {
+    return {result, {keys, fresh.type()}, {values, call.input(kValues).type()}};
+  };
+  if (!(options.dropout >= 0 && options.dropout < 1) ||
+      (options.dropout > 0 && !call.surroundings().draw.defined()))
+    fail("it cannot drop out a share of {}", options.dropout);
+  if (call.surroundings().fuses_attention && !call.wants(3) && !call.has_input(kKeyCounts) &&
+      call.number("softcap", 0) == 0 && (past == 0 || !options.is_causal)) {
+    const Tensor mask = call.has_input(kMask) ? call.operand(kMask) : Tensor();
+    if (const auto result =
+            fused_attention({queries, keys, values, mask, call.surroundings().draw}, options))
+      return with_cache(from_heads(call, transpose(*result, {0, 2, 1, 3})));
+  }
   // The queries that share a head of keys are one tall matrix.
   const auto product = [&](const Tensor& left, const Tensor& right, bool transposes) {
     const Tensor tall = reshape(left, {left.dim(0), keys.dim(1), -1, left.dim(3)});
     return reshape(stacked_product(tall, right, {.transpose_b = transposes}),
                    {left.dim(0), left.dim(1), left.dim(2), -1});
   };
-  const float scale = call.number("scale", 1 / std::sqrt(static_cast<float>(queries.dim(3))));
   const Tensor raw = product(queries * scale, keys, /*transposes=*/true);
   Tensors stages{cast(raw, scalar_type(raw.dtype()))};
   const float cap = call.number("softcap", 0);
   stages.push_back(cap > 0 ? tanh(stages[0] / cap) * cap : stages[0]);
-  const Value& fresh = call.input(kKeys);
-  stages.push_back(masked(call, stages[1], keys.dim(2) - fresh.shape()[fresh.rank() - 2]));
+  stages.push_back(masked(call, stages[1], past));
   stages.push_back(weights_of_keys(call, stages[2]));
   const int64_t shown = call.integer("qk_matmul_output_mode", 0);
   if (shown < 0 || shown > 3) fail("qk_matmul_output_mode is {}, but must be from 0 to 3", shown);
-  return {from_heads(call, product(cast(stages[3], values.dtype()), values, /*transposes=*/false)),
-          {keys, fresh.type()},
-          {values, call.input(kValues).type()},
-          {stages[shown], call.input(0).type()}};
+  const Tensor weights =
+      options.dropout > 0 ? drop_out(call, stages[3], options.dropout).first : stages[3];
+  Values results = with_cache(
+      from_heads(call, product(cast(weights, values.dtype()), values, /*transposes=*/false)));
+  results.emplace_back(stages[shown], call.input(0).type());
+  return results;
 }
 
 Values rotary_embedding(const Call& call) {

@@ -25,6 +25,7 @@ struct Surroundings {
   Purpose purpose = Purpose::kEvaluation;
   Device device;
   bool updates_statistics = false;
+  bool fuses_attention = true;
   uint64_t seed = 0;
   // Counts the calls of training. Undefined if the network draws no random numbers.
   Tensor draw;

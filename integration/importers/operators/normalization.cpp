@@ -80,12 +80,16 @@ Values batch_normalization(const Call& call) {
 Values layer_normalization(const Call& call) {
   const Value& x = call.input(0);
   const int first = axis_of(call.integer("axis", -1), x.rank());
-  const auto [standard, centre, inverse] =
-      standardize(call.operand(0), axes_from(first, x.rank()), call.number("epsilon", kEpsilon));
-  const Tensor scaled = standard * call.operand(1);
+  const std::vector<int> axes = axes_from(first, x.rank());
+  const float epsilon = call.number("epsilon", kEpsilon);
+  const Tensor scaled = standardize(call.operand(0), axes, epsilon) * call.operand(1);
   const Tensor y = call.has_input(2) ? scaled + call.operand(2) : scaled;
   if (y.shape() != x.shape())
     fail("the scale and the bias must broadcast to {}", format_shape(x.shape()));
+  if (!call.wants(1) && !call.wants(2)) return call.result(y);
+  const Tensor centre = mean(call.operand(0), axes, KeepDims::kYes);
+  const Tensor centred = call.operand(0) - centre;
+  const Tensor inverse = 1 / sqrt(mean(centred * centred, axes, KeepDims::kYes) + epsilon);
   return {{y, x.type()}, {centre, DType::kF32}, {inverse, DType::kF32}};
 }
 
@@ -95,7 +99,7 @@ Values instance_normalization(const Call& call) {
   if (x.rank() < 3) fail("the input is {}, but must be [N, C, ...]", format_shape(x.shape()));
   per_channel[0] = x.shape()[1];
   const Tensor standard =
-      standardize(call.operand(0), axes_from(2, x.rank()), call.number("epsilon", kEpsilon)).output;
+      standardize(call.operand(0), axes_from(2, x.rank()), call.number("epsilon", kEpsilon));
   return call.result(standard * reshape(call.operand(1), per_channel) +
                      reshape(call.operand(2), per_channel));
 }
@@ -108,7 +112,7 @@ Values group_normalization(const Call& call) {
     fail("the input {} does not divide into {} groups", format_shape(x.shape()), groups);
   const Tensor grouped =
       reshape(call.operand(0), {x.shape()[0], groups, x.shape()[1] / groups, -1});
-  const Tensor standard = standardize(grouped, {2, 3}, call.number("epsilon", kEpsilon)).output;
+  const Tensor standard = standardize(grouped, {2, 3}, call.number("epsilon", kEpsilon));
   const auto along = [&](size_t input) { return reshape(call.operand(input), {groups, -1, 1}); };
   const Tensor scaled = standard * along(1);
   return call.result(reshape(scaled + along(2), x.shape()));

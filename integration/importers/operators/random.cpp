@@ -10,25 +10,15 @@
 namespace tandem::imported {
 namespace {
 
-// Before opset 12 a node does not say whether it is for training, so it drops in any training.
 Values dropout(const Call& call) {
-  const Surroundings& around = call.surroundings();
-  const std::vector<float> rate = call.numbers("ratio", 1).value_or(std::vector{0.5F});
-  require_count("ratio", rate.size(), 1);
-  const bool drops = call.opset() < 12
-                         ? around.purpose != Purpose::kEvaluation
-                         : call.has_input(2) && call.sizes("training_mode", 2) != Shape{0};
-  if (!drops || around.purpose == Purpose::kEvaluation || rate[0] == 0 || call.is_folded()) {
+  const float rate = dropout_rate(call);
+  if (rate == 0) {
     if (!call.wants(1)) return {call.input(0)};
     const Tensor ones = full({DType::kF32, call.input(0).shape()}, 1, call.device());
     return {call.input(0), {ones, call.opset() < 10 ? call.input(0).type() : DType::kBool}};
   }
-  if (!(rate[0] > 0 && rate[0] < 1))
-    fail("the ratio is {}, but must be at least 0 and below 1", rate[0]);
-  const Tensor x = call.operand(0);
-  const Tensor mask = apply_one(Draw{x.type(), rate[0], call.seed()}, {around.draw});
-  return {{where(mask, x * (1 / (1 - rate[0])), scalar_like(0, x)), call.input(0).type()},
-          {mask, DType::kBool}};
+  const auto [kept, mask] = drop_out(call, call.operand(0), rate);
+  return {{kept, call.input(0).type()}, {mask, DType::kBool}};
 }
 
 // Of the input, which the attributes override.
@@ -68,8 +58,25 @@ Operator drawing(std::string_view name, Values (*run)(const Call&), uint32_t unr
 
 }  // namespace
 
+// Before opset 12 a node does not say whether it is for training, so it drops in any training.
+float dropout_rate(const Call& call) {
+  const std::vector<float> rate = call.numbers("ratio", 1).value_or(std::vector{0.5F});
+  require_count("ratio", rate.size(), 1);
+  const bool drops =
+      call.opset() < 12 || (call.has_input(2) && call.sizes("training_mode", 2) != Shape{0});
+  if (!drops || call.surroundings().purpose == Purpose::kEvaluation || call.is_folded()) return 0;
+  if (!(rate[0] >= 0 && rate[0] < 1))
+    fail("the ratio is {}, but must be at least 0 and below 1", rate[0]);
+  return rate[0];
+}
+
+std::pair<Tensor, Tensor> drop_out(const Call& call, const Tensor& x, float rate) {
+  const Tensor mask = apply_one(Draw{x.type(), rate, call.seed()}, {call.surroundings().draw});
+  return {where(mask, x * (1 / (1 - rate)), scalar_like(0, x)), mask};
+}
+
 bool draws(const Node& node, int opset) {
-  return find_operator(node.op)->is_random ||
+  return find_operator(node.op)->is_random || node.attributes.contains(kAttentionDropout) ||
          (node.op == "Dropout" && (opset < 12 || node.input(2) != kAbsent));
 }
 

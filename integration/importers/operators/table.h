@@ -90,12 +90,19 @@ inline constexpr std::string_view kPaddingRow = "tandem.padding_row";
 // its size times the scale, and PyTorch over the whole number of outputs.
 inline constexpr std::string_view kAlignsWholeOutput = "tandem.aligns_whole_output";
 
+// On an Attention: the share of its weights that it drops.
+inline constexpr std::string_view kAttentionDropout = "tandem.dropout";
+
 // On an Identity: the operator that stood here, until the loss took over its work.
 inline constexpr std::string_view kLeftOut = "tandem.left_out";
 
 // Why an operator can never be supported, or nothing.
 std::string_view obstacle_to(std::string_view op);
 bool draws(const Node& node, int opset);
+// Of a Dropout node. It is 0 where that drops nothing.
+float dropout_rate(const Call& call);
+// Gives the result and the mask.
+std::pair<Tensor, Tensor> drop_out(const Call& call, const Tensor& x, float rate);
 bool says_training(const Node& batch_norm, int opset);
 
 // Counts along one axis of a tensor of that rank, in steps.

@@ -25,6 +25,8 @@ struct ModelOptions {
   float branch_weight = 1;
   // For dropout. Unlike `seed`, it differs between ranks.
   uint64_t noise_seed = 0;
+  // A split over compute units needs its products as ops of their own.
+  bool fuses_attention = true;
 };
 
 struct Architecture {

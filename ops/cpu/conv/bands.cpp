@@ -11,7 +11,7 @@ constexpr int64_t kLeastLines = 7;
 
 std::optional<int> plain_source(const Job& job) {
   const bool has_whole_vectors = job.source.chunks.channels % simd::kLanes == 0;
-  return has_whole_vectors ? plain_f32_input(job.source_prologue()) : std::nullopt;
+  return has_whole_vectors ? plain_input(job.source_prologue(), DType::kF32) : std::nullopt;
 }
 
 TargetSplit::Limits limits_for(const Job& job, const WindowAxis& height) {

@@ -27,8 +27,11 @@ TANDEM_VECTORISED void copy_rows(const ConvertedCopy& copy, const void* source, 
 
 void ConvertedCopy::operator()(const void* source, void* target, int64_t rows, int64_t columns,
                                const void* bias) const {
-  if (from.dtype == DType::kBF16) {
-    TANDEM_CHECK(to.dtype == DType::kF32);
+  if (from.dtype == DType::kBF16 && to.dtype == DType::kBF16) {
+    TANDEM_CHECK(bias == nullptr && (from.step | to.step | columns) % 2 == 0);
+    simd::copy({static_cast<const float*>(source), from.step / 2, static_cast<float*>(target),
+                to.step / 2, rows, columns / 2});
+  } else if (from.dtype == DType::kBF16) {
     copy_rows<BFloat16, float>(*this, source, target, rows, columns, bias);
   } else if (to.dtype == DType::kBF16) {
     copy_rows<float, BFloat16>(*this, source, target, rows, columns, bias);

@@ -28,13 +28,20 @@ TargetSplit::Limits limits_for(const Job& job) {
 std::optional<int> source_in_place(const Job& job) {
   const bool is_thin =
       std::min(job.source.chunks.width(), job.target.chunks.width()) < Chunks::kSize;
-  return is_thin && reads_pixels_once(job.geometry) ? plain_f32_input(job.source_prologue())
-                                                    : std::nullopt;
+  return is_thin && reads_pixels_once(job.geometry)
+             ? plain_input(job.source_prologue(), job.pairs_channels ? DType::kBF16 : DType::kF32)
+             : std::nullopt;
+}
+
+Job with_pairs(Job job) {
+  job.pairs_channels = job.can_pair() && job.source.chunks.channels % 2 == 0;
+  if (job.pairs_channels) job.source.chunks.channels /= 2;
+  return job;
 }
 
 struct Plan {
   explicit Plan(Job given)
-      : job(std::move(given)),
+      : job(with_pairs(std::move(given))),
         weights(job),
         in_place(source_in_place(job)),
         passes(ceil_div(job.source.chunks.count(), kChunksInPass)),
@@ -251,7 +258,8 @@ class Direct final : public Kernel, Plan {
                .c = sums,
                .c_rows = phase_count() == 1 ? nullptr : sum_rows() + rows.begin,
                .c_step = panels.width(),
-               .accumulates = pass > 0},
+               .accumulates = pass > 0,
+               .is_paired = k_.job.pairs_channels},
               {{static_cast<const std::byte*>(next.data) + part.begin, part.size()}});
         }
         if (is_last) {

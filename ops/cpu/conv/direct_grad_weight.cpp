@@ -14,25 +14,44 @@ constexpr int64_t kStep = 64;
 constexpr int64_t kLeastPixels = 1024;
 constexpr int64_t kMostSumFloats = 64 << 10;
 
+// In bf16, each pixel of the first half of the batch is paired with the one at its place in the
+// second. This is the distance between them, or else the number of pixels.
+int64_t leading_pixels(const Job& job) {
+  const Image& image = job.target;
+  if (!job.can_pair()) return image.pixels();
+  return reads_pixels_once(job.geometry) ? ceil_div(image.pixels(), 2)
+                                         : ceil_div(image.count, 2) * image.height * image.width;
+}
+
 struct Plan {
   explicit Plan(Job given)
       : job(std::move(given)),
         weights(job),
         block_floats(weights.taps() * weights.tap_floats(0)),
-        split(job, {job.target.pixels(), kLeastPixels, kMostSumFloats / block_floats}),
+        leading(leading_pixels(job)),
+        split(job, {leading, kLeastPixels, kMostSumFloats / block_floats}),
         windows(job, kStep),
         sum(job, split.shares, workspace) {
-    source = scratch.add<float>(split.most_chunks() * windows.chunk_floats());
-    target = scratch.add<float>(kStep * job.target.chunks.width());
+    // A partner is read into the room that follows.
+    const int64_t partners = is_paired() ? 1 : 0;
+    source = scratch.add<float>((split.most_chunks() + partners) * windows.chunk_floats());
+    target = scratch.add<float>((1 + partners) * kStep * job.target.chunks.width());
     sums = scratch.add<float>(split.most_panels() * split.most_chunks() * block_floats);
     strips = scratch.add<Windows::Strip>(2 * windows.most_strips());
     segments = scratch.add<simd::Segment>(windows.most_strips());
     scratches = workspace.add<std::byte>(job.threads * scratch.bytes());
   }
 
+  bool is_paired() const { return leading < job.target.pixels(); }
+  Range partners_of(Range pixels) const {
+    const int64_t all = job.target.pixels();
+    return {std::min(pixels.begin + leading, all), std::min(pixels.end + leading, all)};
+  }
+
   Job job;
   WeightBlocks weights;
   int64_t block_floats;
+  int64_t leading;
   GradientSplit split;
   Windows windows;
 
@@ -91,8 +110,11 @@ class DirectGradWeight final : public Kernel, Plan {
     const int64_t steps = ceil_div(task.units.size(), kStep);
     for (int64_t number = 0; number < steps; ++number) {
       lookahead.restart(task.panels.size() * task.chunks.size() * std::ssize(tap_runs_));
-      if (number + 1 < steps)
-        expect(args, task, task.units.share(number + 1, steps), memory, lookahead);
+      if (number + 1 < steps) {
+        const Range next = task.units.share(number + 1, steps);
+        expect(args, task, next, memory, lookahead);
+        if (partners_of(next).size() > 0) expect(args, task, partners_of(next), memory, lookahead);
+      }
       add_pixels(args, task, task.units.share(number, steps), memory, lookahead);
     }
     for (int64_t panel = task.panels.begin; panel < task.panels.end; ++panel) {
@@ -122,13 +144,28 @@ class DirectGradWeight final : public Kernel, Plan {
     const auto source_of = [&](int64_t chunk) {
       return source.in(memory) + (chunk - task.chunks.begin) * windows.chunk_floats();
     };
+    const Range partners = partners_of(pixels);
+    const auto pair_up = [&](float* first, int64_t floats, const auto& read_partners) {
+      if (!is_paired()) return;
+      if (partners.size() < pixels.size()) std::fill_n(first + floats, floats, 0.0F);
+      if (partners.size() > 0) read_partners(first + floats);
+      simd::pair_rows({first, floats, first, floats, 2, floats});
+    };
     for (int64_t chunk = task.chunks.begin; chunk < task.chunks.end; ++chunk) {
       windows.read(source_reader_, args, cut, job.source.chunks[chunk], source_of(chunk));
+      pair_up(source_of(chunk), windows.chunk_floats(), [&](float* to) {
+        windows.read(source_reader_, args,
+                     windows.cut(partners, strips.in(memory) + windows.most_strips()),
+                     job.source.chunks[chunk], to);
+      });
     }
 
     for (int64_t panel = task.panels.begin; panel < task.panels.end; ++panel) {
       const Range filters = job.target.chunks[panel];
       target_reader_.run(args, pixels.begin, pixels.size(), filters, target.in(memory));
+      pair_up(target.in(memory), pixels.size() * width, [&](float* to) {
+        target_reader_.run(args, partners.begin, partners.size(), filters, to);
+      });
       for (int64_t chunk = task.chunks.begin; chunk < task.chunks.end; ++chunk) {
         float* block = block_of(task, panel, chunk, memory);
         for (const auto& [offset, taps] : tap_runs_) {
@@ -142,7 +179,8 @@ class DirectGradWeight final : public Kernel, Plan {
                               .b_step = width,
                               .c = block,
                               .c_step = width,
-                              .accumulates = pixels.begin > task.units.begin});
+                              .accumulates = pixels.begin > task.units.begin,
+                              .is_paired = is_paired()});
           block += taps * weights.tap_floats(chunk);
         }
       }

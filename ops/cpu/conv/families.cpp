@@ -2,6 +2,7 @@
 
 #include "ops/cpu/conv/algorithms.h"
 #include "ops/cpu/kernels.h"
+#include "ops/defs/matmul.h"
 #include "runtime/buffer.h"
 
 namespace tandem {
@@ -15,7 +16,7 @@ conv::Algorithm named_algorithm(const conv::Job& job, std::string_view name) {
 }
 
 conv::Job plain_job(const Op& op, TypeSpan in, int threads) {
-  return {FusedConv::around(op, in), threads};
+  return {Contraction::around(op, in), threads};
 }
 
 Candidate candidate_of(conv::Algorithm algorithm, std::string name) {
@@ -47,6 +48,7 @@ class PackedKernel final : public Kernel {
 };
 
 void list_plain(std::string_view family, const Problem& problem, const Offer& offer) {
+  if (!problem.is_tuned()) return;
   for (conv::Algorithm& algorithm :
        conv::algorithms_for(plain_job(problem.op, problem.inputs, problem.threads))) {
     const std::string name = algorithm.name;
@@ -76,7 +78,7 @@ void add_own_convolutions(KernelTable& table) {
   for (const std::string_view family : {"direct", "winograd", "depthwise"}) {
     table.add({.name = std::string(family),
                .device = DeviceKind::kCpu,
-               .serves = is_one_of<Conv, ConvGradInput, ConvGradWeight>,
+               .serves = is_one_of<Conv, ConvGradInput, ConvGradWeight, MatMul>,
                .list = std::bind_front(list_plain, family),
                .loaded_version =
                    [] { return fmt::format("{} {}", TANDEM_KERNEL_HASH, simd::instruction_set()); },
@@ -86,9 +88,9 @@ void add_own_convolutions(KernelTable& table) {
 }
 
 KernelFamily fused_convolution_family(std::string name, TileCompiler compile) {
-  return {std::move(name), DeviceKind::kCpu, is_one_of<FusedConv>,
+  return {std::move(name), DeviceKind::kCpu, is_one_of<Contraction>,
           [compile = std::move(compile)](const Problem& problem, const Offer& offer) {
-            const auto& op = problem.op.get<FusedConv>();
+            const auto& op = problem.op.get<Contraction>();
             offer(candidate_of(named_algorithm({op, problem.threads, compile}, op.algorithm),
                                op.algorithm));
           }};
@@ -96,7 +98,7 @@ KernelFamily fused_convolution_family(std::string name, TileCompiler compile) {
 
 bool has_storing_prologue(std::string_view algorithm) { return algorithm == "direct"; }
 
-PackWeight weight_packing(const FusedConv& fused) {
+PackWeight weight_packing(const Contraction& fused) {
   const conv::Job job = plain_job(fused.conv, fused.conv_inputs, cpu_threads());
   return {fused.conv, fused.conv_inputs, fused.algorithm,
           named_algorithm(job, fused.algorithm).packed_floats};

@@ -2,18 +2,18 @@
 #pragma once
 
 #include "ops/cpu/tiled_loop.h"
-#include "ops/defs/fused_conv.h"
+#include "ops/defs/contraction.h"
 #include "ops/kernels/table.h"
 
 namespace tandem {
 
-// The kernels of `FusedConv`, whose programs `compile` turns into code.
+// The kernels of `Contraction`, whose programs `compile` turns into code.
 KernelFamily fused_convolution_family(std::string name, TileCompiler compile);
 
 // Whether a prologue of that algorithm may store outputs, given a convolution that allows it.
 bool has_storing_prologue(std::string_view algorithm);
 
 // The op that prepares the weight of `fused`.
-PackWeight weight_packing(const FusedConv& fused);
+PackWeight weight_packing(const Contraction& fused);
 
 }  // namespace tandem

@@ -5,9 +5,10 @@
 #include <algorithm>
 #include <utility>
 
+#include "ops/cpu/simd/pairs.h"
 #include "ops/cpu/simd/product.h"
 #include "ops/cpu/tiled_loop.h"
-#include "ops/defs/fused_conv.h"
+#include "ops/defs/contraction.h"
 
 namespace tandem::conv {
 
@@ -51,7 +52,7 @@ struct Image {
 };
 
 struct Job {
-  Job(FusedConv fused, int thread_count, TileCompiler compiler = {})
+  Job(Contraction fused, int thread_count, TileCompiler compiler = {})
       : op(std::move(fused)),
         geometry(op.conv, op.conv_inputs),
         source(is_grad_input() ? geometry.output : geometry.input),
@@ -61,9 +62,12 @@ struct Job {
 
   bool is_grad_input() const { return geometry.direction == Direction::kGradInput; }
   bool is_grad_weight() const { return geometry.direction == Direction::kGradWeight; }
+  bool can_pair() const {
+    return geometry.weight.dtype() == DType::kBF16 && simd::multiplies_pairs();
+  }
   const LoopProgram& source_prologue() const { return op.prologues.back(); }
 
-  FusedConv op;
+  Contraction op;
   ConvGeometry geometry;
   // The image that the filter slides over, and the one with a pixel for each of its positions. A
   // weight's gradient reads both.
@@ -72,6 +76,8 @@ struct Job {
   int threads;
   // Needed only for programs that are more than copies.
   TileCompiler compile;
+  // Scratch memory holds the source as pairs of channels, and `source` counts those.
+  bool pairs_channels = false;
 };
 
 // Lays out pieces of memory one after another.

@@ -9,11 +9,13 @@
 namespace tandem::conv {
 namespace {
 
-bool is_inner(const Access& access) { return access.operand == FusedConv::kInner; }
+bool is_inner(const Access& access) { return access.operand == Contraction::kInner; }
 
 // Makes the inner operand f32, and rounds where memory of its own type would have.
 LoopProgram on_scratch(LoopProgram program, const PixelLoop::Options& options) {
-  const Access scratch{FusedConv::kInner, DType::kF32, {options.row_step, 1}};
+  const Access scratch = options.is_paired
+                             ? Access{Contraction::kInner, DType::kBF16, {2 * options.row_step, 1}}
+                             : Access{Contraction::kInner, DType::kF32, {options.row_step, 1}};
   ScalarBuilder builder;
   Scalars values;
   for (Instruction instruction : program.body) {
@@ -32,7 +34,7 @@ LoopProgram on_scratch(LoopProgram program, const PixelLoop::Options& options) {
     }
     program.loads[number] = scratch;
     Scalar value = builder.load(number, DType::kF32);
-    if (options.bias != FusedConv::kAbsent) {
+    if (options.bias != Contraction::kAbsent) {
       program.loads.push_back({options.bias, dtype, {0, 1}});
       value = value + builder.load(static_cast<int>(program.loads.size()) - 1, dtype);
     }
@@ -50,22 +52,13 @@ LoopProgram on_scratch(LoopProgram program, const PixelLoop::Options& options) {
   return program;
 }
 
-// A nest would merge the two axes if it could, but a block is only a part of each.
 LoopNest nest_of(const LoopProgram& program, int64_t pixel_step) {
-  LoopNest nest(program);
-  nest.groups = {};
-  nest.rows = {{program.extents[0]}};
-  nest.columns = program.extents[1];
-  nest.reduces_columns = false;
-  const auto nested = [&](const Access& access) {
-    const int64_t row_stride = access.strides[0] * (is_inner(access) ? 1 : pixel_step);
-    return NestedAccess{access.operand,    access.dtype,     {},           {row_stride},
-                        access.strides[1], access.is_packed, access.coding};
+  LoopNest nest = matrix_nest(program);
+  const auto skip = [&](NestedAccess& access) {
+    if (access.operand != Contraction::kInner) access.row_strides[0] *= pixel_step;
   };
-  std::ranges::transform(program.loads, nest.loads.begin(), nested);
-  for (size_t i = 0; i < nest.stores.size(); ++i) {
-    nest.stores[i].access = nested(program.stores[i].access);
-  }
+  std::ranges::for_each(nest.loads, skip);
+  std::ranges::for_each(nest.stores, skip, &LoopNest::Store::access);
   return nest;
 }
 
@@ -92,8 +85,8 @@ void run_observed(const TileFunction& function, const Tile& args, Observer& obse
 
 }  // namespace
 
-std::optional<int> plain_f32_input(const LoopProgram& prologue) {
-  const bool is_plain = is_plain_copy(prologue) && prologue.loads[0].dtype == DType::kF32;
+std::optional<int> plain_input(const LoopProgram& prologue, DType dtype) {
+  const bool is_plain = is_plain_copy(prologue) && prologue.loads[0].dtype == dtype;
   return is_plain ? std::optional(prologue.loads[0].operand) : std::nullopt;
 }
 
@@ -125,6 +118,16 @@ PixelLoop::PixelLoop(const LoopProgram& program, const Options& options,
 
 void PixelLoop::run(const KernelArgs& args, int64_t first_pixel, int64_t pixels, Range channels,
                     float* inner, double* totals) const {
+  channels = unpaired(channels);
+  // Only a chunk of pairs has more channels than one call takes.
+  for (int64_t first = channels.begin; first < channels.end; first += Chunks::kSize) {
+    run_chunk(args, first_pixel, pixels, {first, std::min(first + Chunks::kSize, channels.end)},
+              inner + (first - channels.begin) / 2, totals);
+  }
+}
+
+void PixelLoop::run_chunk(const KernelArgs& args, int64_t first_pixel, int64_t pixels,
+                          Range channels, float* inner, double* totals) const {
   std::array<void*, LoopProgram::kMaxAccesses> pointers;
   std::array<int64_t, LoopProgram::kMaxAccesses> first_elements;
   for (size_t i = 0; i < operands_.size(); ++i) {
@@ -146,7 +149,7 @@ void PixelLoop::run(const KernelArgs& args, int64_t first_pixel, int64_t pixels,
     Observer* observer = current_observer();
     observer != nullptr ? run_observed(function_, tile, *observer) : function_(tile);
   } else {
-    const bool has_bias = options_.bias != FusedConv::kAbsent;
+    const bool has_bias = options_.bias != Contraction::kAbsent;
     (*copy_)(pointers[0], pointers[operands_.size() - 1], pixels, channels.size(),
              has_bias ? pointers[1] : nullptr);
   }
@@ -154,6 +157,7 @@ void PixelLoop::run(const KernelArgs& args, int64_t first_pixel, int64_t pixels,
 
 void PixelLoop::expect(const KernelArgs& args, int64_t first_pixel, int64_t pixels, Range channels,
                        Lookahead& lookahead) const {
+  channels = unpaired(channels);
   for (auto operand = operands_.begin(); operand != operands_.end(); ++operand) {
     const Shape& strides = operand->access.strides;
     if (operand->is_inner() || operand->access.coding || strides[0] == 0 || strides[1] == 0)

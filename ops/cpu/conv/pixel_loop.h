@@ -6,8 +6,8 @@
 
 namespace tandem::conv {
 
-// The input that a prologue only copies, if that is f32. A kernel may read it where it lies.
-std::optional<int> plain_f32_input(const LoopProgram& prologue);
+// The input that a prologue only copies, if it has that type. A kernel may read it where it lies.
+std::optional<int> plain_input(const LoopProgram& prologue, DType dtype);
 
 // Runs a prologue or an epilogue on some pixels and one chunk of their channels. Its inner operand
 // is a matrix of floats in scratch memory.
@@ -21,9 +21,11 @@ class PixelLoop {
     // For a program with several inner stores: the floats from one's matrix to the next one's.
     int64_t matrix_step = 0;
     // The input to add to the inner operand, before that is rounded.
-    int bias = FusedConv::kAbsent;
+    int bias = Contraction::kAbsent;
     // Leaves out the stores to the op's outputs, for a task that only repeats another's work.
     bool is_private = false;
+    // For a prologue: it stores pairs of bf16, and each call counts its channels in those.
+    bool is_paired = false;
   };
   PixelLoop(const LoopProgram& program, const Options& options, const TileCompiler& compile);
 
@@ -41,13 +43,19 @@ class PixelLoop {
   void finish_totals(const KernelArgs& args, double* totals, int64_t tasks) const;
 
  private:
+  void run_chunk(const KernelArgs& args, int64_t first_pixel, int64_t pixels, Range channels,
+                 float* inner, double* totals) const;
+  Range unpaired(Range channels) const {
+    return options_.is_paired ? Range{2 * channels.begin, 2 * channels.end} : channels;
+  }
+
   struct Operand {
     Access access;
     bool is_output;
     int64_t element_bits;
 
     int64_t bytes(int64_t elements) const { return elements * element_bits >> 3; }
-    bool is_inner() const { return access.operand == FusedConv::kInner; }
+    bool is_inner() const { return access.operand == Contraction::kInner; }
     std::byte* at(const KernelArgs& args, int64_t pixel, int64_t channel) const;
   };
 

@@ -19,12 +19,35 @@ WeightBlocks::WeightBlocks(const Job& job)
       chunks_(job.source.chunks),
       taps_(job.geometry.weight.dim(2) * job.geometry.weight.dim(3)),
       dtype_(job.geometry.weight.dtype()),
-      is_turned_(job.is_grad_input()) {}
+      is_turned_(job.is_grad_input()),
+      is_paired_(job.pairs_channels) {}
+
+// The pairs are of neighbouring filters, which lie apart.
+void WeightBlocks::pack_turned_pairs(const BFloat16* weight, Range filter_pairs, Range channels,
+                                     float* block) const {
+  const int64_t step = taps_ * panels_.channels;
+  const int64_t width = panels_.width();
+  alignas(64) Square widened;
+  if (channels.size() < width) widened.fill(0);
+  for (int64_t tap = taps_ - 1; tap >= 0; --tap) {
+    for (int64_t filter = 2 * filter_pairs.begin; filter < 2 * filter_pairs.end;
+         filter += Chunks::kSize) {
+      const int64_t rows = std::min(Chunks::kSize, 2 * filter_pairs.end - filter);
+      ConvertedCopy{{dtype_, step}, kSquare}(
+          weight + filter * step + tap * panels_.channels + channels.begin, widened.data(), rows,
+          channels.size());
+      simd::pair_rows({widened.data(), Chunks::kSize, block, width, rows, width});
+      block += rows / 2 * width;
+    }
+  }
+}
 
 void WeightBlocks::pack(const void* weight, int64_t panel, int64_t chunk, float* block) const {
   // A weight is stored as [filter][tap][channel].
   const Range filters = is_turned_ ? chunks_[chunk] : panels_[panel];
   const Range channels = is_turned_ ? panels_[panel] : chunks_[chunk];
+  if (is_paired_ && is_turned_)
+    return pack_turned_pairs(static_cast<const BFloat16*>(weight), filters, channels, block);
   const int64_t depth = (is_turned_ ? panels_ : chunks_).channels;
   if (panels_[panel].size() < panels_.width()) std::fill_n(block, taps_ * tap_floats(chunk), 0.0F);
 
@@ -37,7 +60,7 @@ void WeightBlocks::pack(const void* weight, int64_t panel, int64_t chunk, float*
                     filters.size(),
                     channels.size()};
     alignas(64) Square widened;
-    if (dtype_ == DType::kF32) {
+    if (dtype_ == DType::kF32 || is_paired_) {
       move.from = static_cast<const float*>(weight) + first;
     } else {
       ConvertedCopy{{dtype_, move.from_step}, kSquare}(static_cast<const BFloat16*>(weight) + first,

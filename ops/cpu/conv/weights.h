@@ -3,6 +3,7 @@
 #pragma once
 
 #include "ops/cpu/conv/job.h"
+#include "runtime/elements.h"
 
 namespace tandem::conv {
 
@@ -27,11 +28,15 @@ class WeightBlocks {
   void unpack(const float* block, int64_t panel, int64_t chunk, void* weight) const;
 
  private:
+  void pack_turned_pairs(const BFloat16* weight, Range filter_pairs, Range channels,
+                         float* block) const;
+
   Chunks panels_;
   Chunks chunks_;
   int64_t taps_;
   DType dtype_;
   bool is_turned_;
+  bool is_paired_;
 };
 
 // How a weight's gradient is divided among tasks: by the target's channels, by the source's, and

@@ -80,7 +80,10 @@ int64_t Windows::window_offset(const Strip& strip, int64_t column) const {
 LineLoop Windows::reader(const Job& job, bool is_private) const {
   return {source_,
           job.source_prologue(),
-          {.row_step = row_step_, .pixel_step = skip_, .is_private = is_private},
+          {.row_step = row_step_,
+           .pixel_step = skip_,
+           .is_private = is_private,
+           .is_paired = job.pairs_channels},
           job.compile};
 }
 

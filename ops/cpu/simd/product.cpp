@@ -28,8 +28,9 @@ constexpr int64_t kSliceFloats = 5 << 10;
 
 // What a tile's code knows of the product. With a `kStep`, that is the distance between the rows of
 // all three matrices, so that every address is a constant away from one of three pointers.
-template <bool kTransposedA, int kKnownStep>
+template <bool kPaired, bool kTransposedA, int kKnownStep>
 struct Form {
+  static constexpr bool kIsPaired = kPaired;
   static constexpr bool kIsTransposed = kTransposedA;
   static constexpr int kStep = kKnownStep;
 
@@ -47,21 +48,31 @@ struct Fetcher {
   uint32_t rate;
 };
 
+template <bool kIsPaired>
 HWY_INLINE void add_product(Vector& sum, Vector a, Vector b) {
 #if HWY_TARGET <= HWY_AVX2
   // Left to choose the form, GCC moves the sums from register to register, and then to memory.
-  asm volatile("vfmadd231ps %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
+  if constexpr (kIsPaired) {
+    asm volatile("vdpbf16ps %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
+  } else {
+    asm volatile("vfmadd231ps %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
+  }
 #else
   sum = hn::MulAdd(a, b, sum);
 #endif
 }
 
 // AVX-512 can broadcast within the instruction, which costs a load but no slot in the pipeline.
+template <bool kIsPaired>
 HWY_INLINE void add_product(Vector& sum, const float& a, Vector b) {
 #if HWY_TARGET <= HWY_AVX3
-  asm volatile("vfmadd231ps %2%{1to16%}, %1, %0" : "+v"(sum.raw) : "v"(b.raw), "m"(a));
+  if constexpr (kIsPaired) {
+    asm volatile("vdpbf16ps %2%{1to16%}, %1, %0" : "+v"(sum.raw) : "v"(b.raw), "m"(a));
+  } else {
+    asm volatile("vfmadd231ps %2%{1to16%}, %1, %0" : "+v"(sum.raw) : "v"(b.raw), "m"(a));
+  }
 #else
-  add_product(sum, hn::Set(Floats(), a), b);
+  add_product<kIsPaired>(sum, hn::Set(Floats(), a), b);
 #endif
 }
 
@@ -106,9 +117,9 @@ HWY_NOINLINE void multiply_tiles(const Product& p, int64_t row, int64_t tiles, i
 #pragma GCC unroll 4
           for (int v = 0; v < kVectors; ++v) {
             if constexpr (kVectors == 1 && !kHasRowPointers) {
-              add_product(sums[r][v], scalar, factors[v]);
+              add_product<F::kIsPaired>(sums[r][v], scalar, factors[v]);
             } else {
-              add_product(sums[r][v], hn::Set(d, scalar), factors[v]);
+              add_product<F::kIsPaired>(sums[r][v], hn::Set(d, scalar), factors[v]);
             }
           }
         }
@@ -182,7 +193,7 @@ void multiply_rest(const Product& p, int64_t column, Fetcher& fetcher) {
   if constexpr (kVectors > 1) multiply_rest<F, kVectors - 1>(p, column, fetcher);
 }
 
-template <bool kIsTransposed, int kStep>
+template <bool kIsPaired, bool kIsTransposed, int kStep>
 bool multiply_with_step(const Product& p, Fetcher& fetcher) {
   if (p.a_rows != nullptr || p.c_rows != nullptr || p.a_step != kStep || p.b_step != kStep ||
       p.c_step != kStep || p.columns <= kStep - kLanes) {
@@ -190,22 +201,22 @@ bool multiply_with_step(const Product& p, Fetcher& fetcher) {
   }
   constexpr int kVectors = std::min(kStep / kWidth, kMostVectors);
   for (int64_t column = 0; column < p.columns; column += kVectors * kWidth) {
-    multiply_columns<Form<kIsTransposed, kStep>, kVectors>(p, column, fetcher);
+    multiply_columns<Form<kIsPaired, kIsTransposed, kStep>, kVectors>(p, column, fetcher);
   }
   return true;
 }
 
-template <bool kIsTransposed>
+template <bool kIsPaired, bool kIsTransposed>
 void multiply_slice(const Product& p, Fetcher& fetcher) {
   if constexpr (kWidth >= 8) {
-    if (multiply_with_step<kIsTransposed, 64>(p, fetcher) ||
-        multiply_with_step<kIsTransposed, 32>(p, fetcher) ||
-        multiply_with_step<kIsTransposed, 16>(p, fetcher)) {
+    if (multiply_with_step<kIsPaired, kIsTransposed, 64>(p, fetcher) ||
+        multiply_with_step<kIsPaired, kIsTransposed, 32>(p, fetcher) ||
+        multiply_with_step<kIsPaired, kIsTransposed, 16>(p, fetcher)) {
       return;
     }
   }
   for (int64_t column = 0; column < p.columns; column += kMostVectors * kWidth) {
-    multiply_rest<Form<kIsTransposed, 0>, kMostVectors>(p, column, fetcher);
+    multiply_rest<Form<kIsPaired, kIsTransposed, 0>, kMostVectors>(p, column, fetcher);
   }
 }
 
@@ -213,7 +224,8 @@ uint32_t fetch_rate(const Product& p) {
   if (p.ahead.empty()) return 0;
   int64_t depth = 0;
   for (const Segment& segment : p.segments) depth += segment.depth;
-  const int64_t tile_floats = Form<false, 0>::most_rows(kMostVectors) * kMostVectors * kWidth;
+  const int64_t tile_floats =
+      Form<false, false, 0>::most_rows(kMostVectors) * kMostVectors * kWidth;
   const double rounds = static_cast<double>(depth * p.rows * p.columns) / (kUnroll * tile_floats);
   return static_cast<uint32_t>(std::min(static_cast<double>(p.ahead.size()) / rounds, 1.0) *
                                UINT32_MAX);
@@ -221,6 +233,11 @@ uint32_t fetch_rate(const Product& p) {
 
 int64_t multiply_in_target(const Product& p) {
   Fetcher fetcher{p.ahead.data(), p.ahead.data() + p.ahead.size(), fetch_rate(p)};
+  constexpr bool kHasPairs = HWY_TARGET <= HWY_AVX3;
+  const auto multiply =
+      p.is_paired
+          ? (p.is_transposed ? multiply_slice<kHasPairs, true> : multiply_slice<kHasPairs, false>)
+          : (p.is_transposed ? multiply_slice<false, true> : multiply_slice<false, false>);
   Product slice = p;
   std::span<const Segment> left = p.segments;
   do {
@@ -231,7 +248,7 @@ int64_t multiply_in_target(const Product& p) {
     }
     slice.segments = left.first(count);
     left = left.subspan(count);
-    (p.is_transposed ? multiply_slice<true> : multiply_slice<false>)(slice, fetcher);
+    multiply(slice, fetcher);
     slice.accumulates = true;
   } while (!left.empty());
   return fetcher.next - p.ahead.data();

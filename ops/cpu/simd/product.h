@@ -1,4 +1,4 @@
-// The matrix product at the heart of Tandem's own convolutions.
+// The matrix product at the heart of Tandem's own kernels.
 #pragma once
 
 #include <cstddef>
@@ -41,6 +41,8 @@ struct Product {
   const int32_t* c_rows = nullptr;
   int64_t c_step = 0;
   bool accumulates = false;
+  // Each float of a and b stands for two steps in depth: see pairs.h.
+  bool is_paired = false;
 
   // Memory to bring into the second-level cache, at an even pace, while the arithmetic runs.
   std::span<const std::byte* const> ahead;

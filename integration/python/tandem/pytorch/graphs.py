@@ -113,10 +113,11 @@ class Graph:
             values.append(tensor.item() if device is None else tensor.to(device))
         return values + [None] * (self.end - self.first)
 
+    def arguments(self, node: fx.Node, read: Callable[[int], Any]) -> Any:
+        return fx.node.map_arg((node.args, node.kwargs), lambda n: read(self.places[n]))
+
     def evaluate(self, node: fx.Node, read: Callable[[int], Any]) -> Any:
-        args: Any
-        kwargs: Any
-        args, kwargs = fx.node.map_arg((node.args, node.kwargs), lambda n: read(self.places[n]))
+        args, kwargs = self.arguments(node, read)
         if node.op == "output":
             return args[0]
         if callable(node.target):

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
+from torch import fx
 from torch._subclasses import FakeTensorMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
@@ -81,12 +82,35 @@ class Tracer:
         recorder.position = position
         recorder.network.name, recorder.network.layer = node.name, graphs.layer_of(node)
         with recorder:
-            self.fakes[position] = self.graph.evaluate(node, self.fakes.__getitem__)
+            self.fakes[position] = self.evaluate(node)
         for fake in tree_leaves(self.fakes[position]):
             if isinstance(fake, torch.Tensor) and fake.requires_grad:
                 require(recorder.find(fake).read().has_gradient, "it has a gradient of its own")
             elif isinstance(fake, torch.Tensor):
                 recorder.find(fake).stop_gradient()
+
+    def evaluate(self, node: fx.Node) -> Any:
+        """With dropout, PyTorch would spell attention out, so it is asked without."""
+        if node.target is torch.nn.functional.scaled_dot_product_attention:
+            args, kwargs = self.graph.arguments(node, self.fakes.__getitem__)
+            named = (
+                dict(
+                    zip(
+                        ("query", "key", "value", "attn_mask", "dropout_p", "is_causal"),
+                        args,
+                        strict=False,
+                    )
+                )
+                | kwargs
+            )
+            network, rate = self.recorder.network, named.pop("dropout_p", 0)
+            if 0 < rate < 1:
+                network.dropout = rate
+                result = node.target(**named)
+                if network.dropout == 0:
+                    return result
+                network.dropout = 0
+        return self.graph.evaluate(node, self.fakes.__getitem__)
 
     def switch(self, position: int, undo: contextlib.ExitStack) -> None:
         """The trace leaves autocast as it found it, and each run switches it again."""

@@ -61,6 +61,8 @@ class Network:
     def __init__(self) -> None:
         self.builder = _native.Builder()
         self.is_random = False
+        # For the next attention, which takes it.
+        self.dropout = 0.0
         # The nodes that are added get these.
         self.name = self.layer = ""
         self._scalars: dict[tuple[torch.dtype, bytes], Value] = {}

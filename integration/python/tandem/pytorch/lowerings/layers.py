@@ -250,4 +250,9 @@ def attention(
     scale: float | None,
 ) -> Value:
     require(dropout == 0, "its fused form drops out")
-    return queries.op("Attention", keys, values, attn_mask, is_causal=is_causal, scale=scale)
+    rate, out.network.dropout = out.network.dropout, 0
+    out.network.is_random |= rate > 0
+    drops = {"tandem.dropout": rate} if rate > 0 else {}
+    return queries.op(
+        "Attention", keys, values, attn_mask, is_causal=is_causal, scale=scale, **drops
+    )

@@ -1,6 +1,8 @@
-#include "ops/defs/fused_conv.h"
+#include "ops/defs/contraction.h"
 
 #include <algorithm>
+
+#include "ops/defs/matmul.h"
 
 namespace tandem {
 
@@ -30,10 +32,10 @@ bool reads_pixels_once(const ConvGeometry& conv) {
          conv.options.stride == Size2d{1, 1} && conv.options.padding == Padding2d{};
 }
 
-FusedConv FusedConv::around(const Op& conv, TypeSpan in) {
-  FusedConv op{.conv = conv, .conv_inputs = {in.begin(), in.end()}, .outputs = conv.infer(in)};
+Contraction Contraction::around(const Op& conv, TypeSpan in) {
+  Contraction op{.conv = conv, .conv_inputs = {in.begin(), in.end()}, .outputs = conv.infer(in)};
   op.prologues.push_back(image_copy(0, kInner, in[0]));
-  if (conv.get_if<ConvGradWeight>() != nullptr) {
+  if (ConvGeometry(conv, in).direction == ConvGeometry::Direction::kGradWeight) {
     op.prologues.push_back(image_copy(1, kInner, in[1]));
     return op;
   }
@@ -43,30 +45,31 @@ FusedConv FusedConv::around(const Op& conv, TypeSpan in) {
   return op;
 }
 
-std::string_view FusedConv::name() const {
+std::string_view Contraction::name() const {
+  if (conv.get_if<MatMul>() != nullptr) return "fused_matmul";
   if (conv.get_if<Conv>() != nullptr) return "fused_conv2d";
   return epilogue ? "fused_conv2d_grad_input" : "fused_conv2d_grad_weight";
 }
 
-Types FusedConv::infer(TypeSpan in) const {
+Types Contraction::infer(TypeSpan in) const {
   for (const LoopProgram& prologue : prologues) prologue.check_operands(name(), in, outputs);
   if (epilogue) epilogue->check_operands(name(), in, outputs);
   return outputs;
 }
 
-bool FusedConv::loads(int input) const {
+bool Contraction::loads(int input) const {
   return std::ranges::any_of(prologues, loader_of(input)) ||
          (epilogue && loader_of(input)(*epilogue));
 }
 
 // Other blocks may still read what a prologue loads.
-bool FusedConv::can_overwrite(int input, int output) const {
+bool Contraction::can_overwrite(int input, int output) const {
   return epilogue && input != weight && input != bias &&
          std::ranges::none_of(prologues, loader_of(input)) &&
          epilogue->can_overwrite(input, output);
 }
 
-std::vector<LoopProgram*> FusedConv::programs() {
+std::vector<LoopProgram*> Contraction::programs() {
   std::vector<LoopProgram*> all;
   all.reserve(prologues.size() + 1);
   for (LoopProgram& prologue : prologues) all.push_back(&prologue);

@@ -6,17 +6,18 @@
 
 namespace tandem {
 
-// A convolution in any direction, with the maps that make its images and the maps and reductions
-// that take its result. The CPU runs them all on one block of pixels while that is in cache.
+// A convolution or a matrix product in any direction, with the maps that make its images and the
+// maps and reductions that take its result.
+// The CPU runs them all on one block of pixels while that is in cache.
 //
 // Each program runs over [pixels, channels], and numbers its operands as this op does.
-struct FusedConv {
+struct Contraction {
   // In a program, the operand of the convolution or its result, which need not be in memory.
   static constexpr int kInner = kInnerOperand;
   static constexpr int kAbsent = -1;
 
   // The plain op, as it is: every program is a copy.
-  static FusedConv around(const Op& conv, TypeSpan in);
+  static Contraction around(const Op& conv, TypeSpan in);
 
   Op conv;
   Types conv_inputs;

@@ -1,0 +1,109 @@
+// The fused op is held against the same attention spelled out in f64.
+#include "ops/defs/attention.h"
+
+#include <cmath>
+
+#include "integration/api/step_runner.h"
+#include "ops/core/apply.h"
+#include "ops/defs/draw.h"
+#include "ops/defs/functions.h"
+#include "runtime/random.h"
+#include "tests/ops/instruction_set_test.h"
+#include "tests/support/tensors.h"
+
+namespace tandem {
+namespace {
+
+Tensor spelled_out(const AttentionInputs& in, const AttentionOptions& options) {
+  const Shape& shape = in.queries.shape();
+  const int64_t keys = in.keys.dim(2);
+  const auto for_each_head = [&](const Tensor& x) {
+    const Tensor wide = reshape(cast(x, DType::kF64), {x.dim(0), x.dim(1), 1, keys, x.dim(3)});
+    return reshape(broadcast_to(wide, {x.dim(0), x.dim(1), shape[1] / x.dim(1), keys, x.dim(3)}),
+                   {shape[0], shape[1], keys, x.dim(3)});
+  };
+  Tensor scores =
+      matmul(cast(in.queries, DType::kF64), transpose(for_each_head(in.keys), {0, 1, 3, 2})) *
+      options.scale;
+  if (in.mask.defined()) scores = scores + cast(in.mask, DType::kF64);
+  if (options.is_causal) {
+    std::vector<float> hidden;
+    for (int64_t i = 0; i < shape[2] * keys; ++i) hidden.push_back(i % keys > i / keys ? -1e9F : 0);
+    scores = scores + cast(tensor({shape[2], keys}, hidden), DType::kF64);
+  }
+  Tensor weights = softmax(scores, 3);
+  if (options.dropout > 0) {
+    const Draw kept{f32(weights.shape()), options.dropout, options.seed};
+    weights = weights * cast(apply_one(kept, {in.draw}), DType::kF64) / (1 - options.dropout);
+  }
+  return transpose(matmul(weights, for_each_head(in.values)), {0, 2, 1, 3});
+}
+
+using FusedAttention = InstructionSetTest;
+
+TEST_P(FusedAttention, MatchesItsDefinitionBothWays) {
+  for (uint64_t seed = 0; seed < random_case_count(30); ++seed) {
+    Random random{seed};
+    const DType dtype = seed % 3 == 0 ? DType::kBF16 : DType::kF32;
+    const int64_t batch = 1 + random.below(2);
+    const int64_t key_heads = 1 + random.below(2);
+    const int64_t heads = key_heads * (1 + random.below(3));
+    const int64_t queries = 1 + random.below(110);
+    const int64_t keys = 2 + random.below(150);
+    const int64_t size = std::array{3, 16, 40, 64, 81}.at(random.below(5));
+    const auto input = [&](const Shape& shape, uint64_t number) {
+      return trainable(cast(random_normal(f32(shape), number), dtype));
+    };
+    AttentionInputs in{.queries = input({batch, heads, queries, size}, 1),
+                       .keys = input({batch, key_heads, keys, size}, 2),
+                       .values = input({batch, key_heads, keys, 1 + random.below(90)}, 3),
+                       .draw = full({DType::kI64, {}}, 7)};
+    const std::array<Shape, 3> masks{{{keys}, {batch, 1, 1, keys}, {heads, queries, keys}}};
+    if (seed % 2 == 0) in.mask = random_normal(f32(masks.at(random.below(3))), 4);
+    const AttentionOptions options{.scale = 1 / std::sqrt(static_cast<float>(size)),
+                                   .is_causal = random.below(2) == 0,
+                                   .dropout = random.below(3) == 0 ? 0.25F : 0,
+                                   .seed = 5};
+    const auto with_gradients = [&](const Tensor& result) {
+      const Tensor y = cast(result, DType::kF32);
+      Tensors all =
+          grad(sum(y * random_normal(y.type(), 6)), Tensors{in.queries, in.keys, in.values});
+      all.push_back(y);
+      return all;
+    };
+    EXPECT_TRUE(all_close(with_gradients(fused_attention(in, options).value()),
+                          with_gradients(spelled_out(in, options)),
+                          dtype == DType::kF32 ? 1e-5 : 2e-2))
+        << "seed " << seed;
+  }
+}
+
+TEST_P(FusedAttention, AQueryThatSeesNoKeyGivesZerosOrNans) {
+  const Tensor ones = full(f32({1, 1, 2, 1}), 1);
+  const AttentionInputs in{ones, ones, ones, cast(tensor({2, 2}, {1, 0, 0, 0}), DType::kBool)};
+  for (const bool zeroes : {true, false}) {
+    EXPECT_TRUE(all_close({fused_attention(in, {.zeroes_blind_queries = zeroes}).value()},
+                          {tensor({1, 2, 1, 1}, {1, zeroes ? 0 : NAN})}, 1e-6));
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(Ops, FusedAttention, testing::Values(HWY_AVX3, HWY_AVX2),
+                         [](const auto& info) { return hwy::TargetName(info.param); });
+
+TEST(AttentionMemory, GrowsNoFasterThanTheTokens) {
+  const auto planned = [](int64_t tokens) {
+    const Tensor scale = trainable(full(f32({64}), 1));
+    StepRunner runner(
+        [&](TensorSpan in) {
+          const Tensor x = in[0] * scale;
+          const Tensor y = fused_attention({x, x, x}, {}).value();
+          return grad(sum(y * y), Tensors{scale});
+        },
+        {.opt_level = kHighestLevel});
+    return runner.plan(Types{f32({1, 8, tokens, 64})}, {}).planned_bytes;
+  };
+  EXPECT_LE(planned(4096), 16 * planned(256));
+}
+
+}  // namespace
+}  // namespace tandem
