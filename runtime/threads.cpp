@@ -3,6 +3,7 @@
 #include <omp.h>
 
 #include <algorithm>
+#include <array>
 #include <atomic>
 #include <cstdlib>
 #include <exception>
@@ -14,12 +15,46 @@
 #include "runtime/error.h"
 #include "runtime/host.h"
 #include "runtime/session.h"
+#include "runtime/types.h"
 #include "runtime/valgrind.h"
 
 namespace tandem {
 namespace {
 
 constexpr int kMaxThreads = 1024;
+
+// A thread starts on its own share of the tasks, so from kernel to kernel it meets the same part of
+// an image, which is still in its caches. It then helps with the others.
+class TaskShares {
+ public:
+  TaskShares(int64_t tasks, int threads)
+      : tasks_(tasks), threads_(threads), count_(std::min(threads, kMostShares)) {}
+
+  void work(const std::function<void(int64_t, int)>& body, int thread) {
+    for (int turn = 0; turn < count_; ++turn) {
+      const int share = (thread * count_ / threads_ + turn) % count_;
+      const int64_t first = ceil_div(share * tasks_, count_);
+      const int64_t size = ceil_div((share + 1) * tasks_, count_) - first;
+      std::atomic<int64_t>& taken = shares_[share].taken;
+      // Looking first leaves a finished share's line in every cache.
+      for (int64_t task = 0; taken < size && (task = taken++) < size;) body(first + task, thread);
+    }
+  }
+  void cancel() {
+    for (Share& share : shares_) share.taken = tasks_;
+  }
+
+ private:
+  static constexpr int kMostShares = 16;
+  struct alignas(64) Share {
+    std::atomic<int64_t> taken;
+  };
+
+  int64_t tasks_;
+  int threads_;
+  int count_;
+  std::array<Share, kMostShares> shares_;
+};
 
 // The rest of a list is for nested regions. OpenMP itself complains of a value that is no number.
 std::optional<int> omp_num_threads() {
@@ -97,14 +132,14 @@ void parallel_for(int threads, int64_t tasks, const std::function<void(int64_t, 
     return;
   }
   std::exception_ptr failure;
-  std::atomic<int64_t> next = 0;
+  TaskShares shares(tasks, threads);
   const FixedTeamSize size(threads);
 #pragma omp parallel
   try {
     move_to_share_of_places();
-    for (int64_t task = next++; task < tasks; task = next++) body(task, omp_get_thread_num());
+    shares.work(body, omp_get_thread_num());
   } catch (...) {
-    next = tasks;
+    shares.cancel();
 #pragma omp critical
     if (!failure) failure = std::current_exception();
   }

@@ -34,6 +34,14 @@ constexpr int64_t kRowsPerBlock = 4;
 // In cache the order of the reads matters little, and the loops' own instructions much.
 constexpr int64_t kRowsPerCachedBlock = 32;
 constexpr int64_t kCachedLanes = 64;
+constexpr int64_t kCacheLineBytes = 64;
+// A short run of each row is no stream that the hardware would follow.
+constexpr int64_t kRowsAhead = 24;
+
+bool is_fetched_ahead(const NestedAccess& access) {
+  return access.operand != kInnerOperand && !access.is_packed && access.column_stride == 1 &&
+         access.row_strides.size() == 1 && access.row_strides[0] != 0;
+}
 
 // The lanes of each loop over the columns, which takes what the one before has left.
 std::vector<int64_t> column_steps(const LoopNest& nest, bool is_cached) {
@@ -138,6 +146,7 @@ class TileEmitter {
           steady[i] = load(vectors, i, row, column);
       }
       const auto point = [&](Value at_row, mlir::ValueRange so_far) {
+        if (is_cached_ && lanes > 1) fetch_ahead(vectors, at_row, column, lanes);
         return emit_point(vectors, at_row, column, steady, so_far);
       };
       totals = block_end ? loop(row, block_end, 1, totals, point) : point(row, totals);
@@ -172,6 +181,21 @@ class TileEmitter {
     if (access.is_packed) return vectors.load_bits(pointers_[number], at);
     return vectors.load(vectors.address(pointers_[number], access.dtype, at), access.dtype,
                         access.column_stride == 0);
+  }
+
+  void fetch_ahead(const VectorEmitter& vectors, Value row, Value column, int64_t lanes) {
+    const Value* pointer = pointers_.begin();
+    const auto fetch = [&](const NestedAccess& access) {
+      const Value base = *pointer++;
+      if (!is_fetched_ahead(access)) return;
+      const Value at = offset(access, plus(row, number(kRowsAhead)), column);
+      for (int64_t lane = 0; lane < lanes; lane += kCacheLineBytes / size_of(access.dtype)) {
+        b_.create<mlir::LLVM::Prefetch>(vectors.address(base, access.dtype, plus(at, number(lane))),
+                                        /*rw=*/0, /*hint=*/2, /*cache=*/1);
+      }
+    };
+    std::ranges::for_each(nest_.loads, fetch);
+    std::ranges::for_each(nest_.stores, fetch, &LoopNest::Store::access);
   }
 
   // Every load comes before any store, which is what lets an output overwrite an input.
@@ -225,9 +249,9 @@ std::string tile_key(const LoopNest& nest, TileData data) {
   const bool is_cached = data == TileData::kInCache;
   std::string key = fmt::format("rows {} lanes {} cached {} reduces_columns {}\n", inner_rows,
                                 column_steps(nest, is_cached), is_cached, nest.reduces_columns);
-  const auto describe = [](const NestedAccess& access) {
-    return fmt::format("{} {} {} {}", access.dtype, access.is_packed, access.row_strides,
-                       access.column_stride);
+  const auto describe = [&](const NestedAccess& access) {
+    return fmt::format("{} {} {} {} {}", access.dtype, access.is_packed, access.row_strides,
+                       access.column_stride, is_cached && is_fetched_ahead(access));
   };
   for (const NestedAccess& load : nest.loads) key += fmt::format("load {}\n", describe(load));
   key += format_body(nest.body);

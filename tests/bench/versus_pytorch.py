@@ -87,7 +87,11 @@ def parse_options() -> argparse.Namespace:
     add("--json", action="store_true", help="print the results as JSON")
     options = parser.parse_args()
     options.image_size = options.image_size or (32 if options.model.startswith("preact") else 224)
-    if options.only_inference and (options.device, options.ranks, options.compiled) != ("cpu", 1, False):
+    if options.only_inference and (options.device, options.ranks, options.compiled) != (
+        "cpu",
+        1,
+        False,
+    ):
         parser.error("--only-inference takes no --device, --ranks or --compiled")
     return options
 

@@ -8,13 +8,14 @@
 #include "graph/run/executable.h"
 #include "integration/api/step_runner.h"
 #include "ops/core/tensor_impl.h"
+#include "ops/cpu/simd/imitated_pairs.h"
 #include "ops/defs/contraction.h"
+#include "ops/defs/functions.h"
 #include "ops/defs/fused.h"
+#include "ops/defs/matmul.h"
 #include "ops/tuning/chooser.h"
 #include "runtime/random.h"
 #include "tests/support/graphs.h"
-#include "ops/defs/functions.h"
-#include "ops/defs/rearrange.h"
 
 namespace tandem {
 namespace {
@@ -60,6 +61,7 @@ class FusedConvolutions : public testing::Test {
     const Graph graph = traced([](TensorSpan in) { return Tensors{conv2d(in[0], in[0])}; }, inputs);
     if (own_algorithm(graph, graph.nodes.back()).empty()) GTEST_SKIP() << "this CPU lacks AVX2";
   }
+  void TearDown() override { simd::imitated::is_on = false; }
 
   // Timing would choose by chance on such small problems, so each choice is pinned.
   static void pin(
@@ -143,7 +145,7 @@ TEST_F(FusedConvolutions, LinearLayersTakeInBiasActivationAndResidual) {
       trainable(random_normal(f32({72, 200}), 3, 0.1)), trainable(random_normal(f32({72}), 4))};
   const Function function = [&](TensorSpan in) {
     const auto layer = [&](const Tensor& x, int first) {
-      return matmul(x, transpose(parameters[first], {1, 0})) + parameters[first + 1];
+      return stacked_product(x, parameters[first], {.transpose_b = true}) + parameters[first + 1];
     };
     const Tensor y = in[0] + layer(gelu(layer(in[0], 0)), 2);
     return grad(sum(y * in[1]), parameters);
@@ -233,6 +235,7 @@ TEST_F(FusedConvolutions, ChangeNoResultOfARandomNetwork) {
   for (uint64_t seed = 0; seed < random_case_count(16); ++seed) {
     Random random{seed, 1};
     const DType dtype = seed % 4 == 3 ? DType::kBF16 : DType::kF32;
+    simd::imitated::is_on = seed % 8 == 3;
     RandomNetwork network(seed, dtype);
     const Function function = std::ref(network);
     const Tensors inputs{

@@ -43,7 +43,8 @@ TEST(RowPrograms, ChangeNoResultForAnyWidth) {
     StepRunner runner(function, {.opt_level = kHighestLevel});
     EXPECT_TRUE(all_close(runner.run(inputs), function(inputs), 1e-5))
         << layer.name << " " << format_shape(shape);
-    EXPECT_GE(count_ops(optimized(function, inputs, kHighestLevel), "row_program"), 1) << layer.name;
+    EXPECT_GE(count_ops(optimized(function, inputs, kHighestLevel), "row_program"), 1)
+        << layer.name;
   }
 }
 

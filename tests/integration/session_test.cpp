@@ -167,7 +167,7 @@ TEST(Commands, GiveTextAndFiguresAndCountOnlyTheirOwnMemory) {
   EXPECT_EQ(run.number("/config/lr"), 1e-7);
   EXPECT_EQ(run.number("/config/threads"), 1);
   EXPECT_EQ(cpu_threads(), threads);
-  const double planned = run_command("plan", tiny_run()).number("/planned_bytes");
+  const double planned = run_command("plan", tiny_run({{"threads", 1}})).number("/planned_bytes");
   EXPECT_NEAR(run.number("/memory/peak_bytes"), planned, planned / 10);
   EXPECT_THAT([&] { run.number("/status"); }, FailsWith("no number"));
   EXPECT_THAT([] { run_command("train", {{"bach_size", 1}}); },

@@ -7,6 +7,7 @@
 #include "ops/core/apply.h"
 #include "ops/defs/draw.h"
 #include "ops/defs/functions.h"
+#include "ops/defs/matmul.h"
 #include "runtime/random.h"
 #include "tests/ops/instruction_set_test.h"
 #include "tests/support/tensors.h"
@@ -22,9 +23,9 @@ Tensor spelled_out(const AttentionInputs& in, const AttentionOptions& options) {
     return reshape(broadcast_to(wide, {x.dim(0), x.dim(1), shape[1] / x.dim(1), keys, x.dim(3)}),
                    {shape[0], shape[1], keys, x.dim(3)});
   };
-  Tensor scores =
-      matmul(cast(in.queries, DType::kF64), transpose(for_each_head(in.keys), {0, 1, 3, 2})) *
-      options.scale;
+  Tensor scores = stacked_product(cast(in.queries, DType::kF64), for_each_head(in.keys),
+                                  {.transpose_b = true}) *
+                  options.scale;
   if (in.mask.defined()) scores = scores + cast(in.mask, DType::kF64);
   if (options.is_causal) {
     std::vector<float> hidden;
@@ -36,7 +37,7 @@ Tensor spelled_out(const AttentionInputs& in, const AttentionOptions& options) {
     const Draw kept{f32(weights.shape()), options.dropout, options.seed};
     weights = weights * cast(apply_one(kept, {in.draw}), DType::kF64) / (1 - options.dropout);
   }
-  return transpose(matmul(weights, for_each_head(in.values)), {0, 2, 1, 3});
+  return transpose(stacked_product(weights, for_each_head(in.values), {}), {0, 2, 1, 3});
 }
 
 using FusedAttention = InstructionSetTest;
@@ -87,8 +88,8 @@ TEST_P(FusedAttention, AQueryThatSeesNoKeyGivesZerosOrNans) {
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(Ops, FusedAttention, testing::Values(HWY_AVX3, HWY_AVX2),
-                         [](const auto& info) { return hwy::TargetName(info.param); });
+INSTANTIATE_TEST_SUITE_P(Ops, FusedAttention, testing::Values(HWY_AVX3, HWY_AVX2, kImitatedPairs),
+                         set_name);
 
 TEST(AttentionMemory, GrowsNoFasterThanTheTokens) {
   const auto planned = [](int64_t tokens) {
@@ -99,7 +100,7 @@ TEST(AttentionMemory, GrowsNoFasterThanTheTokens) {
           const Tensor y = fused_attention({x, x, x}, {}).value();
           return grad(sum(y * y), Tensors{scale});
         },
-        {.opt_level = kHighestLevel});
+        {.opt_level = 3});
     return runner.plan(Types{f32({1, 8, tokens, 64})}, {}).planned_bytes;
   };
   EXPECT_LE(planned(4096), 16 * planned(256));

@@ -69,7 +69,7 @@ std::vector<Row> function_rows() {
        [](TensorSpan in) { return softmax(cast(in[0], DType::kF32) * 4, -1); }},
       {"standardize",
        {f32({3, 5, 37})},
-       [](TensorSpan in) { return standardize(in[0], {1, 2}, 1e-5F).output; }},
+       [](TensorSpan in) { return standardize(in[0], {1, 2}, 1e-5F); }},
       {"stacked_product",
        {f32({2, 1, 9, 5}), f32({3, 7, 9})},
        [](TensorSpan in) { return stacked_product(in[0], in[1], {true, true}); }},

@@ -3,20 +3,31 @@
 #include <gtest/gtest.h>
 #include <hwy/targets.h>
 
+#include "ops/cpu/simd/imitated_pairs.h"
 #include "ops/cpu/simd/product.h"
 
 namespace tandem {
 
-// Runs a test with the vector code of one of Highway's targets.
+// Runs a test with the vector code of one of Highway's targets. `kImitatedPairs` stands for AVX2
+// with bf16 arithmetic in software.
+inline constexpr int64_t kImitatedPairs = -1;
+inline std::string set_name(const testing::TestParamInfo<int64_t>& info) {
+  return info.param == kImitatedPairs ? "ImitatedPairs" : hwy::TargetName(info.param);
+}
+
 class InstructionSetTest : public testing::TestWithParam<int64_t> {
  protected:
   void SetUp() override {
-    if ((hwy::SupportedTargets() & GetParam()) == 0)
-      GTEST_SKIP() << "this CPU lacks the instructions";
-    hwy::SetSupportedTargetsForTest(GetParam());
-    ASSERT_EQ(simd::instruction_set(), hwy::TargetName(GetParam()));
+    simd::imitated::is_on = GetParam() == kImitatedPairs;
+    const int64_t target = simd::imitated::is_on ? HWY_AVX2 : GetParam();
+    if ((hwy::SupportedTargets() & target) == 0) GTEST_SKIP() << "this CPU lacks the instructions";
+    hwy::SetSupportedTargetsForTest(target);
+    ASSERT_EQ(simd::instruction_set(), hwy::TargetName(target));
   }
-  void TearDown() override { hwy::SetSupportedTargetsForTest(0); }
+  void TearDown() override {
+    hwy::SetSupportedTargetsForTest(0);
+    simd::imitated::is_on = false;
+  }
 };
 
 }  // namespace tandem

@@ -11,11 +11,11 @@
 #include "ops/core/tensor_impl.h"
 #include "ops/cpu/conv/algorithms.h"
 #include "ops/cpu/conv/tiles.h"
+#include "ops/defs/matmul.h"
 #include "ops/kernels/table.h"
 #include "runtime/random.h"
 #include "tests/ops/instruction_set_test.h"
 #include "tests/support/tensors.h"
-#include "ops/defs/matmul.h"
 
 namespace tandem {
 namespace {
@@ -98,7 +98,7 @@ TEST_P(OwnConvolutions, MatchOneDnnForAnyGeometryAndThreads) {
       options.padding.at(2 + side) = random.below(weight.back());
       x.push_back((weight.back() - 1) * options.dilation.at(side) + 1 + random.below(20));
     }
-    const DType dtype = seed % 5 == 0 ? DType::kBF16 : DType::kF32;
+    const DType dtype = seed % 5 < (simd::multiplies_pairs() ? 3 : 1) ? DType::kBF16 : DType::kF32;
     for (const Problem& problem :
          all_directions(nhwc(x, dtype), nhwc(weight, dtype), options, seed % 3 == 0)) {
       names.merge(check(problem, static_cast<int>(pick({1, 2, 3, 16, 64}))));
@@ -186,8 +186,8 @@ TEST(GroupedConvolutions, AreLeftToOneDnnUnlessEachChannelHasOneFilter) {
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(Ops, OwnConvolutions, testing::Values(HWY_AVX3, HWY_AVX2),
-                         [](const auto& info) { return hwy::TargetName(info.param); });
+INSTANTIATE_TEST_SUITE_P(Ops, OwnConvolutions, testing::Values(HWY_AVX3, HWY_AVX2, kImitatedPairs),
+                         set_name);
 
 TEST(WinogradTiles, LeaveOutThePlanesThatOverhang) {
   const auto products = [](int64_t size) {

@@ -57,7 +57,7 @@ TEST_P(Transcendentals, AreWithinFourUnitsOfTheCLibrarysDoubles) {
 }
 
 INSTANTIATE_TEST_SUITE_P(Ops, Transcendentals, testing::Values(HWY_AVX3, HWY_AVX2, HWY_SSE2),
-                         [](const auto& info) { return hwy::TargetName(info.param); });
+                         set_name);
 
 }  // namespace
 }  // namespace tandem::simd

@@ -295,6 +295,21 @@ def test_a_seed_repeats_the_masks_and_the_backward_pass_has_the_same(mode):
     assert torch.equal(model.eval()(x), x)
 
 
+def test_attention_drops_the_same_weights_in_both_passes():
+    def attend(queries, values):
+        return functional.scaled_dot_product_attention(queries, queries, values, dropout_p=0.25)
+
+    # With these, the result is the matrix of weights, which are even before dropout.
+    queries, values = torch.zeros(1, 1, 64, 64), torch.eye(64)[None, None].requires_grad_()
+    model = compiled(attend)
+    weights = model(queries, values)
+    assert float((weights == 0).float().mean()) == pytest.approx(0.25, abs=0.03)
+    assert float(weights.detach().max()) == pytest.approx(1 / 64 / 0.75)
+    assert not torch.equal(model(queries, values), weights)
+    weights.backward(torch.eye(64)[None, None])
+    torch.testing.assert_close(values.grad, weights.detach().mT)
+
+
 def test_two_dropouts_draw_apart():
     first, second = compiled(lambda x: (functional.dropout(x), functional.dropout(x)))(
         torch.ones(10_000)

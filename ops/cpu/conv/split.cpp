@@ -40,7 +40,7 @@ TargetSplit::TargetSplit(const Job& job, const Limits& limits)
 
 TargetSplit::Task TargetSplit::operator[](int64_t task) const {
   return {Range{0, blocks}.share(run_of(task), runs),
-          Range{0, panels}.share(task / runs, panel_groups)};
+          Range{0, panels}.share(task % panel_groups, panel_groups)};
 }
 
 std::vector<int64_t> TargetSplit::task_sizes() const {

@@ -31,7 +31,7 @@ struct TargetSplit {
   TargetSplit(const Job& job, const Limits& limits);
   int64_t tasks() const { return runs * panel_groups; }
   Task operator[](int64_t task) const;
-  int64_t run_of(int64_t task) const { return task % runs; }
+  int64_t run_of(int64_t task) const { return task / panel_groups; }
   Range block(int64_t number) const { return Range{0, units}.share(number, blocks); }
   std::vector<int64_t> task_sizes() const;
   int64_t most_units() const { return ceil_div(units, blocks); }

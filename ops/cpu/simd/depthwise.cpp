@@ -71,34 +71,43 @@ void filter_vectors(const DepthwiseLine& line, const float* source, const float*
   }
 }
 
-// A run is summed from zero, which rounds less than adding each product to the total.
-template <int kVectors>
-HWY_INLINE void correlate_tap(const DepthwiseLine& line, int64_t pixels, const float* source,
-                              const float* target, float* total) {
+// A run is summed from zero, which rounds less than adding each product to the total. Several taps
+// at once share the target's loads, and hide the latency of one another's sums.
+template <int kTaps, int kVectors>
+HWY_NOINLINE void correlate_taps(const DepthwiseLine& line, int64_t pixels, const TapOffset* taps,
+                                 const float* source, const float* target, float* filter) {
   const Floats d;
-  Vector sums[kVectors];
-#pragma GCC unroll 4
-  for (int v = 0; v < kVectors; ++v) sums[v] = hn::Zero(d);
+  Vector sums[kTaps][kVectors];
+#pragma GCC unroll 24
+  for (int i = 0; i < kTaps * kVectors; ++i) sums[i / kVectors][i % kVectors] = hn::Zero(d);
   for (; pixels > 0; --pixels, source += line.source_step, target += line.target_step) {
 #pragma GCC unroll 4
     for (int v = 0; v < kVectors; ++v) {
-      sums[v] =
-          hn::MulAdd(hn::LoadU(d, source + v * kWidth), hn::LoadU(d, target + v * kWidth), sums[v]);
+      const Vector factor = hn::LoadU(d, target + v * kWidth);
+#pragma GCC unroll 6
+      for (int t = 0; t < kTaps; ++t)
+        sums[t][v] =
+            hn::MulAdd(hn::LoadU(d, source + taps[t].source + v * kWidth), factor, sums[t][v]);
     }
   }
-#pragma GCC unroll 4
-  for (int v = 0; v < kVectors; ++v, total += kWidth)
-    hn::StoreU(hn::Add(sums[v], hn::LoadU(d, total)), d, total);
+#pragma GCC unroll 24
+  for (int i = 0; i < kTaps * kVectors; ++i) {
+    float* total = filter + taps[i / kVectors].filter + i % kVectors * kWidth;
+    hn::StoreU(sums[i / kVectors][i % kVectors] + hn::LoadU(d, total), d, total);
+  }
 }
 
 template <int kVectors>
 void correlate_vectors(const DepthwiseLine& line, const float* source, const float* target,
                        float* filter) {
+  static constexpr std::array kByTaps{correlate_taps<1, kVectors>, correlate_taps<2, kVectors>,
+                                      correlate_taps<3, kVectors>, correlate_taps<4, kVectors>};
   for (const TapOffset& down : line.line_taps) {
     for (const PixelRun& run : line.runs) {
-      for (const TapOffset& across : run.taps) {
-        correlate_tap<kVectors>(line, run.pixels, source + down.source + across.source,
-                                target + run.target, filter + down.filter + across.filter);
+      for (size_t tap = 0; tap < run.taps.size(); tap += kByTaps.size()) {
+        kByTaps[std::min(kByTaps.size(), run.taps.size() - tap) - 1](
+            line, run.pixels, &run.taps[tap], source + down.source, target + run.target,
+            filter + down.filter);
       }
     }
   }

@@ -1,5 +1,6 @@
 #include "ops/cpu/simd/pairs.h"
 
+#include "ops/cpu/simd/imitated_pairs.h"
 #include "ops/cpu/simd/product.h"
 
 namespace tandem::simd {
@@ -45,10 +46,14 @@ TANDEM_WITH_PAIRS void narrow_rows(Move m) {
 }  // namespace
 
 bool multiplies_pairs() {
-  return vector_lanes() == kLanes && __builtin_cpu_supports("avx512bf16") != 0;
+  return imitated::is_on || (vector_lanes() == kLanes && __builtin_cpu_supports("avx512bf16") != 0);
 }
 
-void pair_columns(const Move& move) { narrow_columns(move); }
-void pair_rows(const Move& move) { narrow_rows(move); }
+void pair_columns(const Move& move) {
+  imitated::is_on ? imitated::pair_columns(move) : narrow_columns(move);
+}
+void pair_rows(const Move& move) {
+  imitated::is_on ? imitated::pair_rows(move) : narrow_rows(move);
+}
 
 }  // namespace tandem::simd

@@ -4,6 +4,7 @@
 #include <array>
 #include <utility>
 
+#include "ops/cpu/simd/imitated_pairs.h"
 #include "ops/cpu/simd/targets.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -269,6 +270,10 @@ HWY_EXPORT(target_lanes);
 HWY_EXPORT(target_name);
 
 int64_t multiply(const Product& product) {
+  if (product.is_paired && imitated::is_on) {
+    imitated::multiply(product);
+    return 0;
+  }
   return product.rows == 0 ? 0 : HWY_DYNAMIC_DISPATCH(multiply_in_target)(product);
 }
 int64_t vector_lanes() { return HWY_DYNAMIC_DISPATCH(target_lanes)(); }

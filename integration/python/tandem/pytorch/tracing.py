@@ -93,16 +93,8 @@ class Tracer:
         """With dropout, PyTorch would spell attention out, so it is asked without."""
         if node.target is torch.nn.functional.scaled_dot_product_attention:
             args, kwargs = self.graph.arguments(node, self.fakes.__getitem__)
-            named = (
-                dict(
-                    zip(
-                        ("query", "key", "value", "attn_mask", "dropout_p", "is_causal"),
-                        args,
-                        strict=False,
-                    )
-                )
-                | kwargs
-            )
+            names = ("query", "key", "value", "attn_mask", "dropout_p", "is_causal")
+            named = dict(zip(names, args, strict=False)) | kwargs
             network, rate = self.recorder.network, named.pop("dropout_p", 0)
             if 0 < rate < 1:
                 network.dropout = rate
