@@ -37,7 +37,9 @@ class TaskShares {
       const int64_t size = ceil_div((share + 1) * tasks_, count_) - first;
       std::atomic<int64_t>& taken = shares_[share].taken;
       // Looking first leaves a finished share's line in every cache.
-      for (int64_t task = 0; taken < size && (task = taken++) < size;) body(first + task, thread);
+      while (taken < size) {
+        if (const int64_t task = taken++; task < size) body(first + task, thread);
+      }
     }
   }
   void cancel() {

@@ -32,13 +32,12 @@ using Flags = std::map<std::string, std::string>;
 Tensor borrowed(const Array& array) {
   struct Lent {
     Array array;
-    DLManagedTensorVersioned managed{};
+    DLManagedTensorVersioned managed;
   };
-  auto* lent = new Lent{array};
   const nb::dlpack::dtype type = array.dtype();
-  lent->managed = {
+  const DLManagedTensorVersioned managed{
       .version = {DLPACK_MAJOR_VERSION, DLPACK_MINOR_VERSION},
-      .manager_ctx = lent,
+      .manager_ctx = nullptr,
       .deleter =
           [](DLManagedTensorVersioned* self) { delete static_cast<Lent*>(self->manager_ctx); },
       .flags = DLPACK_FLAG_BITMASK_READ_ONLY,
@@ -48,6 +47,8 @@ Tensor borrowed(const Array& array) {
                     .dtype = {type.code, type.bits, type.lanes},
                     .shape = const_cast<int64_t*>(array.shape_ptr()),
                     .strides = const_cast<int64_t*>(array.stride_ptr())}};
+  auto* lent = new Lent{array, managed};
+  lent->managed.manager_ctx = lent;
   return from_dlpack(&lent->managed);
 }
 
@@ -319,8 +320,8 @@ void bind_answers(nb::module_& module) {
 NB_MODULE(_native, module) {
   // Dynamo's caches hold steps until the process ends.
   nb::set_leak_warnings(false);
-  nb::exception<InputError>(module, "InputError", PyExc_ValueError);
-  nb::exception<OutOfMemory>(module, "OutOfMemory", PyExc_MemoryError);
+  const nb::exception<InputError> input_error(module, "InputError", PyExc_ValueError);
+  const nb::exception<OutOfMemory> out_of_memory(module, "OutOfMemory", PyExc_MemoryError);
   nb::enum_<DType>(module, "DType")
       .value("float32", DType::kF32)
       .value("float64", DType::kF64)

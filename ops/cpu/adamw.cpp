@@ -24,7 +24,9 @@ TANDEM_VECTORISED void update_weights(const Update op, const KernelArgs& args, f
   auto* weights = static_cast<float*>(args.outputs[Update::kWeight]);
   auto* means = static_cast<float*>(args.outputs[Update::kMean]);
   auto* squares = static_cast<float*>(args.outputs[Update::kSquare]);
+#ifndef __clang__
 #pragma GCC ivdep
+#endif
   for (int64_t i = begin; i < end; ++i) {
     const std::array operands{in[0][i],   in[1][i],   in[2][i],  in[3][i],
                               scalars[0], scalars[1], scalars[2]};

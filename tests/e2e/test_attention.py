@@ -14,7 +14,7 @@ FORMS = {
     "plain": functional.scaled_dot_product_attention,
     "causal": lambda *x: functional.scaled_dot_product_attention(*x, is_causal=True),
     "masked": lambda *x: functional.scaled_dot_product_attention(*x, MASK),
-    "by hand": lambda q, k, v: (q @ k.mT / 3 + MASK.float().log()).softmax(-1) @ v,
+    "by hand": lambda q, k, v: (q @ k.transpose(2, 3) / 3 + MASK.float().log()).softmax(-1) @ v,
 }
 
 
@@ -39,7 +39,7 @@ def test_each_form_is_one_kernel(dynamo, opset):
     save_file({"x": x}, "in.safetensors")
     for mode in ["eager", "jit"]:
         files = f"--input in.safetensors --output {mode}.safetensors --dump-prof {mode}.json"
-        tandem(f"run m.onnx --mode {mode} {files}")
+        tandem(f"run m.onnx --mode {mode} --run-iter 1 {files}")
         torch.testing.assert_close(load_file(f"{mode}.safetensors")["y"], model(x).detach())
         kernels = tandem_json(f"profile {mode}.json -t 0")["device"]
         assert sum(row["op"].startswith("attention") for row in kernels) == len(FORMS)

@@ -28,8 +28,8 @@ Tensor spelled_out(const AttentionInputs& in, const AttentionOptions& options) {
                   options.scale;
   if (in.mask.defined()) scores = scores + cast(in.mask, DType::kF64);
   if (options.is_causal) {
-    std::vector<float> hidden;
-    for (int64_t i = 0; i < shape[2] * keys; ++i) hidden.push_back(i % keys > i / keys ? -1e9F : 0);
+    std::vector<float> hidden(shape[2] * keys);
+    for (int64_t i = 0; i < shape[2] * keys; ++i) hidden[i] = i % keys > i / keys ? -1e9F : 0;
     scores = scores + cast(tensor({shape[2], keys}, hidden), DType::kF64);
   }
   Tensor weights = softmax(scores, 3);

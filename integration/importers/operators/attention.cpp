@@ -25,7 +25,7 @@ enum AttentionInput : uint8_t {
 };
 
 Tensor heads_of(const Call& call, size_t input, std::string_view count) {
-  const Tensor x = call.operand(input);
+  Tensor x = call.operand(input);
   if (x.type().rank() == 4) return x;
   require_count("an operand's shape", x.shape().size(), 3);
   const int64_t heads = call.integer(count);
@@ -42,7 +42,7 @@ Value from_heads(const Call& call, const Tensor& heads) {
 }
 
 Tensor with_past(const Call& call, size_t input, size_t past) {
-  const Tensor fresh = heads_of(call, input, "kv_num_heads");
+  Tensor fresh = heads_of(call, input, "kv_num_heads");
   if (!call.has_input(past) || call.input(past).is_empty()) return fresh;
   const Tensor earlier = call.operand(past);
   return concat(Tensors{earlier, cast(fresh, earlier.dtype())}, 2);
