@@ -63,8 +63,10 @@ def show_gain(model: torch.nn.Module, batch: Batch, seconds: float) -> None:
             after = trainer(torch.compile(copy.deepcopy(model), backend="tandem", mode=mode))
             found = tandem.compare(partial(before, batch), partial(after, batch), seconds)
             print(f"{gain:17} {found.speed_up:.2f}x ({found.low:.2f} to {found.high:.2f})")
-            with tandem.profile(Path(folder, f"{mode}.json")):
-                after(batch)
+            with tandem.profile(Path(folder, f"{mode}.json")) as recording:
+                for _ in range(5):
+                    after(batch)
+                    recording.step()
             before = after
         print(flush=True)
         subprocess.run([PROGRAM, "diff", "eager.json", "jit.json"], cwd=folder, check=True)

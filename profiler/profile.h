@@ -117,6 +117,9 @@ struct RunFacts {
   double tune_seconds = 0;
   double compile_seconds = 0;
   std::string caches;
+
+  // A program's own profile starts after its compiles, and so has no `caches`.
+  bool has_startup() const { return !caches.empty(); }
 };
 
 // The process, as the step whose tensors were recorded ended.

@@ -47,6 +47,7 @@ std::string format_layers(const Diff& diff, size_t top) {
 }
 
 std::string format_payback(const Diff& diff, const RunFacts& first, const RunFacts& second) {
+  if (!first.has_startup() || !second.has_startup()) return "";
   std::string text = fmt::format(
       "\nTuning and compiling took {:.2f} s for A (caches {}) and {:.2f} s for B (caches {}).\n",
       diff.startup.first, one_line(first.caches), diff.startup.second, one_line(second.caches));

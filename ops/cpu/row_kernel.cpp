@@ -142,34 +142,60 @@ class RowKernel final : public Kernel, RowPlan {
       return bodies_[number].function(
           {addresses(block, stage, 0, 0).data(), totals, width, 0, block.rows, width});
     }
-    for (int64_t row = 0; row < block.rows; ++row) reduce_row(block, number, row);
+    reduce_rows(block, number);
   }
 
-  void reduce_row(const Block& block, size_t number, int64_t row) const {
+  static double total_of(const Accumulator& accumulator, std::span<double, kReductionLanes> lanes) {
+    if (accumulator.is_integer) {
+      return std::accumulate(lanes.begin(), lanes.end(), accumulator.identity(),
+                             std::bind_front(&Accumulator::merge, &accumulator));
+    }
+    // As a tree, since with short rows a chain of steps would take longer than the row.
+    const auto tree = [&](auto merge) {
+      for (size_t half = kReductionLanes / 2; half > 0; half /= 2) {
+        for (size_t i = 0; i < half; ++i) lanes[i] = merge(lanes[i], lanes[i + half]);
+      }
+      return lanes[0];
+    };
+    return accumulator.kind == Accumulator::Kind::kMax ? tree(Accumulator::larger)
+                                                       : tree(std::plus());
+  }
+
+  void reduce_rows(const Block& block, size_t number) const {
     const LoopProgram& stage = op.stages[number];
     const LoopNest& nest = *bodies_[number].nest;
+    const int64_t rest = columns % kReductionLanes;
+    Pointers body = addresses(block, stage, 0, 0);
+    Pointers tail = addresses(block, stage, 0, columns - rest);
+    const Pointers second_row = addresses(block, stage, 1, 0);
+    const size_t accesses = stage.loads.size() + stage.stores.size();
+    std::array<ptrdiff_t, LoopProgram::kMaxAccesses> steps;
+    for (size_t i = 0; i < accesses; ++i)
+      steps[i] = static_cast<std::byte*>(second_row[i]) - static_cast<std::byte*>(body[i]);
+
     // A variance has two accumulators.
     alignas(64) std::array<double, kReductionLanes * 2 * LoopProgram::kMaxAccesses> lanes;
-    clear(nest, lanes.data());
-    const int64_t rest = columns % kReductionLanes;
-    bodies_[number].function({addresses(block, stage, row, 0).data(), lanes.data(), kReductionLanes,
-                              0, columns / kReductionLanes, kReductionLanes});
-    if (rest > 0)
-      tails_[number].function({addresses(block, stage, row, columns - rest).data(), lanes.data(),
-                               kReductionLanes, 0, rest, 1});
-    const auto total = [&](int which) {
-      const Accumulator& accumulator = nest.accumulators[which];
-      const std::span own(&lanes[which * kReductionLanes], kReductionLanes);
-      if (accumulator.kind != Accumulator::Kind::kMax && !accumulator.is_integer)
-        return std::reduce(own.begin(), own.end());
-      return std::accumulate(own.begin(), own.end(), accumulator.identity(),
-                             std::bind_front(&Accumulator::merge, &accumulator));
-    };
-    for (size_t i = 0; i < nest.results.size(); ++i) {
-      const LoopNest::Result& result = nest.results[i];
-      const double sum = total(result.accumulator);
-      write_reduced(result, sum, result.squares != result.accumulator ? total(result.squares) : sum,
-                    columns, address(block, stage.reductions[i].access, row), 0);
+    std::array<double, 2 * LoopProgram::kMaxAccesses> totals;
+    for (int64_t row = 0; row < block.rows; ++row) {
+      clear(nest, lanes.data());
+      bodies_[number].function({body.data(), lanes.data(), kReductionLanes, 0,
+                                columns / kReductionLanes, kReductionLanes});
+      if (rest > 0)
+        tails_[number].function({tail.data(), lanes.data(), kReductionLanes, 0, rest, 1});
+      for (size_t i = 0; i < nest.accumulators.size(); ++i) {
+        totals[i] =
+            total_of(nest.accumulators[i],
+                     std::span(lanes).subspan(i * kReductionLanes).first<kReductionLanes>());
+      }
+      for (size_t i = 0; i < nest.results.size(); ++i) {
+        const LoopNest::Result& result = nest.results[i];
+        write_reduced(result, totals[result.accumulator], totals[result.squares], columns,
+                      address(block, stage.reductions[i].access, row), 0);
+      }
+      for (size_t i = 0; i < accesses; ++i) {
+        body[i] = static_cast<std::byte*>(body[i]) + steps[i];
+        tail[i] = static_cast<std::byte*>(tail[i]) + steps[i];
+      }
     }
   }
 

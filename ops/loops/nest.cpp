@@ -66,8 +66,7 @@ double Accumulator::merge(double a, double b) const {
                ? (std::bit_cast<int64_t>(a) > std::bit_cast<int64_t>(b) ? a : b)
                : std::bit_cast<double>(std::bit_cast<uint64_t>(a) + std::bit_cast<uint64_t>(b));
   }
-  if (kind != Kind::kMax) return a + b;
-  return a > b || std::isnan(a) ? a : b;
+  return kind == Kind::kMax ? larger(a, b) : a + b;
 }
 
 LoopNest::LoopNest(const LoopProgram& program) : body(program.body) {

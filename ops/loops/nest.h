@@ -8,6 +8,8 @@
 // Batch norm over NHWC has one group, N x H x W rows and C columns.
 #pragma once
 
+#include <cmath>
+
 #include "ops/loops/program.h"
 
 namespace tandem {
@@ -44,6 +46,8 @@ struct Accumulator {
   Kind kind;
   int value;
   bool is_integer = false;
+
+  static constexpr auto larger = [](double a, double b) { return a > b || std::isnan(a) ? a : b; };
 
   double identity() const;
   double merge(double a, double b) const;

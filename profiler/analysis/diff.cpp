@@ -144,9 +144,7 @@ void warn_of_weaknesses(const Profile& profile, std::string_view which,
   }
 }
 
-double startup_of(const Profile& profile) {
-  return profile.run ? profile.run->tune_seconds + profile.run->compile_seconds : 0;
-}
+double startup_of(const RunFacts& run) { return run.tune_seconds + run.compile_seconds; }
 
 }  // namespace
 
@@ -169,8 +167,10 @@ Diff diff_profiles(const Profile& first, const Profile& second, int layer_depth,
 
   if (first.run && second.run) {
     warn_of_differences(*first.run, *second.run, diff.warnings);
-    diff.startup = {"start-up", startup_of(first), startup_of(second)};
-    diff.payback_steps = payback_of(diff);
+    if (first.run->has_startup() && second.run->has_startup()) {
+      diff.startup = {"start-up", startup_of(*first.run), startup_of(*second.run)};
+      diff.payback_steps = payback_of(diff);
+    }
   }
   warn_of_weaknesses(first, "first", diff.warnings);
   warn_of_weaknesses(second, "second", diff.warnings);

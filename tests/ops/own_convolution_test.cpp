@@ -133,21 +133,29 @@ TEST_P(OwnConvolutions, MatchOneDnnWhenThinAndOneByOne) {
   }
 }
 
+void check_linear_layer(DType dtype, int64_t rows, int64_t from, int64_t to, int threads) {
+  const TensorType x(dtype, {rows, from}), weight(dtype, {to, from}), y(dtype, {rows, to});
+  for (const Problem& problem :
+       {Problem{MatMul{.transpose_b = true}, {x, weight}, {y}}, Problem{MatMul{}, {y, weight}, {x}},
+        Problem{MatMul{.transpose_a = true}, {y, x}, {weight}}}) {
+    EXPECT_THAT(check(problem, threads), testing::ElementsAre("direct"));
+  }
+}
+
 TEST_P(OwnConvolutions, MatchOneDnnOnMatrixProducts) {
   for (uint64_t seed = 0; seed < random_case_count(12); ++seed) {
     Random random{seed};
     const int64_t rows = 8 + random.below(300);
     const int64_t from = 1 + random.below(seed % 3 == 0 ? 1200 : 130);
     const int64_t to = 1 + random.below(seed % 3 == 1 ? 1200 : 130);
-    const DType dtype = seed % 2 == 0 ? DType::kBF16 : DType::kF32;
-    const TensorType x(dtype, {rows, from}), weight(dtype, {to, from}), y(dtype, {rows, to});
-    for (const Problem& problem : {Problem{MatMul{.transpose_b = true}, {x, weight}, {y}},
-                                   Problem{MatMul{}, {y, weight}, {x}},
-                                   Problem{MatMul{.transpose_a = true}, {y, x}, {weight}}}) {
-      EXPECT_THAT(check(problem, 1 + static_cast<int>(random.below(3))),
-                  testing::ElementsAre("direct"));
-    }
+    check_linear_layer(seed % 2 == 0 ? DType::kBF16 : DType::kF32, rows, from, to,
+                       1 + static_cast<int>(random.below(3)));
   }
+}
+
+TEST_P(OwnConvolutions, MatchOneDnnOnALayerAsWideAsAVocabulary) {
+  check_linear_layer(DType::kF32, 13, 5, 262'208, 2);
+  check_linear_layer(DType::kF32, 9, 66, 50'257, 2);
 }
 
 TEST_P(OwnConvolutions, MatchOneDnnWhenDepthwise) {

@@ -91,7 +91,8 @@ def test_a_profile_has_the_modules_names_and_the_fallbacks(tmp_path):
         assert f'"{word}"' in text
     shown = command("profile", tmp_path / "step.json", "--top", 99)
     assert "PyTorch:fft_fft" in shown and "stem" in shown
-    assert command("diff", tmp_path / "step.json", tmp_path / "step.json")
+    compared = command("diff", tmp_path / "step.json", tmp_path / "step.json")
+    assert "stem" in compared and "compiling took" not in compared
 
 
 def test_a_failed_or_empty_profile_writes_nothing(tmp_path):

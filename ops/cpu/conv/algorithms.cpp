@@ -8,6 +8,8 @@ namespace {
 
 // With the span, these keep a block's offsets within 32 bits, and its scratch memory small.
 constexpr int64_t kMostChannels = 16 << 10;
+// A linear layer has no window to hold, and may be as wide as a vocabulary.
+constexpr int64_t kMostFeatures = 512 << 10;
 constexpr int64_t kMostDepthwiseWidth = 1024;
 // With fewer large tiles than this, moving the transformed filter takes as long as using it.
 constexpr int64_t kFewTiles = 128;
@@ -19,8 +21,10 @@ bool suits(const Job& job) {
     return options.stride[side] <= kMostStride &&
            (weight.dim(2 + side) - 1) * options.dilation[side] < kMostSpan;
   };
+  const bool is_linear = options.groups == 1 && reads_pixels_once(job.geometry);
   return simd::vector_lanes() >= 8 && weight.dtype() != DType::kF16 &&
-         std::max(weight.dim(0), weight.dim(1)) <= kMostChannels && suits_side(0) && suits_side(1);
+         std::max(weight.dim(0), weight.dim(1)) <= (is_linear ? kMostFeatures : kMostChannels) &&
+         suits_side(0) && suits_side(1);
 }
 
 std::vector<Algorithm> grouped_algorithms(const Job& job) {

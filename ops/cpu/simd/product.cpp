@@ -24,8 +24,9 @@ constexpr int kWidth = hn::MaxLanes(Floats());
 // A tile of c stays in registers: 24 of AVX-512's 32, and 12 of AVX2's 16.
 constexpr int kMostVectors = kWidth == 16 ? 4 : 2;
 constexpr int kUnroll = 4;
-// The rows of b that stay in the first-level cache while all rows of a go by.
-constexpr int64_t kSliceFloats = 5 << 10;
+// The rows of b that stay in the first-level cache while all rows of a go by. Narrow tiles read b
+// slowly enough for the second level, and gain more by storing their sums less often.
+constexpr int64_t kSliceFloats = kWidth == 16 ? 5 << 10 : 16 << 10;
 
 // What a tile's code knows of the product. With a `kStep`, that is the distance between the rows of
 // all three matrices, so that every address is a constant away from one of three pointers.
