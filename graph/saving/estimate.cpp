@@ -33,17 +33,20 @@ Savings savings_in(const Graph& graph) {
   return savings;
 }
 
+double estimated_seconds(const Graph& graph, const Node& node) {
+  if (node.is_view()) return 0;
+  const Rates rates = target_of(graph.device).rates();
+  const int64_t bytes = bytes_moved(node.op, graph.types(node.inputs), graph.types(node.outputs));
+  return std::max(static_cast<double>(flops_of(graph, node)) / rates.flops,
+                  static_cast<double>(bytes) / rates.bytes);
+}
+
 double estimated_seconds(const Graph& graph) {
   const Rates rates = target_of(graph.device).rates();
   double forward = 0;
   double rest = 0;
-  for (const Node& node : graph.nodes) {
-    if (node.is_view()) continue;
-    const int64_t bytes = bytes_moved(node.op, graph.types(node.inputs), graph.types(node.outputs));
-    (node.origin.phase == Phase::kForward ? forward : rest) +=
-        std::max(static_cast<double>(flops_of(graph, node)) / rates.flops,
-                 static_cast<double>(bytes) / rates.bytes);
-  }
+  for (const Node& node : graph.nodes)
+    (node.origin.phase == Phase::kForward ? forward : rest) += estimated_seconds(graph, node);
   const double copies = static_cast<double>(savings_in(graph).swapped_bytes) / rates.swapped_bytes;
   return std::max(forward + kExposedShare * copies, copies) +
          std::max(rest + kExposedShare * copies, copies);

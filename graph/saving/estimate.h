@@ -17,5 +17,6 @@ Savings savings_in(const Graph& graph);
 // From the ops' costs and the usual rates of such a device. It only ranks one step's plans, and
 // uses no timing so that the same flags always give the same plan.
 double estimated_seconds(const Graph& graph);
+double estimated_seconds(const Graph& graph, const Node& node);
 
 }  // namespace tandem

@@ -4,7 +4,8 @@
 #include <set>
 
 #include "graph/ir/rewriter.h"
-#include "graph/saving/segments.h"
+#include "graph/saving/estimate.h"
+#include "graph/saving/nesting.h"
 #include "ops/defs/traffic.h"
 
 namespace tandem {
@@ -12,6 +13,11 @@ namespace {
 
 // A kernel with no more arithmetic than this for each byte of its result runs at memory's speed.
 constexpr int64_t kCheapFlopsPerByte = 4;
+// Deeper nesting than this would save hardly any more.
+constexpr double kMostForwardPasses = 6;
+
+// For each value, the node at which its innermost segment ends. Zero for one that is not dropped.
+using SegmentEnds = std::vector<NodeId>;
 
 Origin as_recomputed(Origin origin) {
   origin.phase = Phase::kRecompute;
@@ -23,11 +29,12 @@ Origin as_recomputed(Origin origin) {
 }
 
 // From the turn on, a node that reads a dropped value gets a clone of it, made when first needed.
+// A clone that only leads to a value beyond its own segment is dropped in its turn.
 // State changes only through the updates of captures, which the clones do not feed.
 class Remaker {
  public:
-  Remaker(const Graph& graph, const std::vector<bool>& is_dropped)
-      : graph_(graph), is_dropped_(is_dropped), out_(graph), clones_(graph.values.size(), kNone) {}
+  Remaker(const Graph& graph, const SegmentEnds& ends)
+      : graph_(graph), ends_(ends), out_(graph), clones_(graph.values.size(), kNone) {}
 
   Graph run(NodeId turn) && {
     for (NodeId id = 0; id < graph_.nodes.size(); ++id) {
@@ -36,24 +43,29 @@ class Remaker {
         out_.copy(node);
         continue;
       }
-      clone_makers(node);
+      for (const NodeId maker : missing_makers(node)) remake(maker);
       out_.emit(node, node.op, late_inputs(node));
     }
     return std::move(out_).finish();
   }
 
  private:
-  void clone_makers(const Node& reader) {
+  std::set<NodeId> missing_makers(const Node& reader) const {
     std::set<NodeId> makers;
-    for (std::vector<const Node*> open{&reader}; !open.empty();) {
-      const Node* node = open.back();
+    for (const ValueId input : reader.inputs) {
+      const ValueId root = graph_.root(input);
+      if (ends_[root] > 0 && clones_[root] == kNone) makers.insert(graph_.values[root].producer);
+    }
+    return makers;
+  }
+
+  void remake(NodeId wanted) {
+    std::set makers{wanted};
+    for (std::vector open{wanted}; !open.empty();) {
+      const Node& node = graph_.nodes[open.back()];
       open.pop_back();
-      for (const ValueId input : node->inputs) {
-        const ValueId root = graph_.root(input);
-        if (is_dropped_[root] && clones_[root] == kNone &&
-            makers.insert(graph_.values[root].producer).second) {
-          open.push_back(graph_.producer(root));
-        }
+      for (const NodeId maker : missing_makers(node)) {
+        if (makers.insert(maker).second) open.push_back(maker);
       }
     }
     for (const NodeId id : makers) {
@@ -61,19 +73,24 @@ class Remaker {
       const Node& clone = out_.add(node.op, late_inputs(node), as_recomputed(node.origin));
       for (size_t i = 0; i < node.outputs.size(); ++i) clones_[node.outputs[i]] = clone.outputs[i];
     }
+    for (const NodeId id : makers) {
+      for (const ValueId output : graph_.nodes[id].outputs) {
+        if (ends_[output] <= wanted) clones_[output] = kNone;
+      }
+    }
   }
 
   std::vector<ValueId> late_inputs(const Node& node) {
     std::vector<ValueId> inputs;
     for (const ValueId input : node.inputs) {
       const ValueId root = graph_.root(input);
-      inputs.push_back(is_dropped_[root] ? out_.view_like(input, clones_[root]) : out_[input]);
+      inputs.push_back(ends_[root] > 0 ? out_.view_like(input, clones_[root]) : out_[input]);
     }
     return inputs;
   }
 
   const Graph& graph_;
-  const std::vector<bool>& is_dropped_;
+  const SegmentEnds& ends_;
   Rewriter out_;
   std::vector<ValueId> clones_;
 };
@@ -137,14 +154,48 @@ struct Chain {
       if (made == 0) continue;
       // A value that is saved in a smaller form is still whole while the forward pass uses it.
       if (shares.of_saved < 1) link.working = std::max(link.working, crossing[id] + made);
+      link.seconds = estimated_seconds(graph, graph.nodes[id]);
       nodes.push_back(id);
       links.push_back(link);
     }
   }
 
+  std::vector<Carried> carried(const Graph& graph, const StepOutline& outline) const {
+    std::vector<Carried> values;
+    for (size_t link = 0; link < nodes.size(); ++link) {
+      for (const ValueId output : graph.nodes[nodes[link]].outputs) {
+        if (!outline.is_large(output)) continue;
+        const auto after = std::ranges::upper_bound(nodes, outline.last_early_reader(output));
+        values.push_back(
+            {link, static_cast<size_t>(after - nodes.begin()) - 1, outline.bytes[output]});
+      }
+    }
+    return values;
+  }
+
   std::vector<NodeId> nodes;
   std::vector<Link> links;
 };
+
+// A segment comes before those inside it.
+Graph with_segments(const Graph& graph, const StepOutline& outline, const Chain& chain,
+                    std::span<const Segment> segments) {
+  SegmentEnds ends(graph.values.size());
+  for (const Segment& segment : segments) {
+    const NodeId end = chain.nodes[segment.end];
+    const auto is_checkpoint = [&](ValueId value) {
+      return outline.is_large(value) && outline.last_early_reader(value) >= end;
+    };
+    for (size_t link = segment.first; link < segment.end; ++link) {
+      const Node& node = graph.nodes[chain.nodes[link]];
+      // What a checkpoint's maker also saves, such as its mask, is not worth running it again.
+      if (node.op.traits().is_collective || std::ranges::any_of(node.outputs, is_checkpoint))
+        continue;
+      for (const ValueId output : node.outputs) ends[output] = outline.is_large(output) ? end : 0;
+    }
+  }
+  return Remaker(graph, ends).run(outline.turn);
+}
 
 }  // namespace
 
@@ -161,13 +212,14 @@ std::optional<Graph> recompute_cheap_values(const Graph& graph, const StepOutlin
     paths.push_back(std::move(path));
   }
   if (paths.empty()) return std::nullopt;
+  SegmentEnds ends(graph.values.size());
   int64_t freed = 0;
   for (const std::vector<ValueId>& path : paths) {
-    for (const ValueId value : path)
-      is_dropped[value] = static_cast<double>(freed) < effort * static_cast<double>(total);
+    const bool drops = static_cast<double>(freed) < effort * static_cast<double>(total);
+    for (const ValueId value : path) ends[value] = drops ? outline.turn : 0;
     freed += outline.bytes[path[0]];
   }
-  return Remaker(graph, is_dropped).run(outline.turn);
+  return Remaker(graph, ends).run(outline.turn);
 }
 
 Graph recompute_segments(const Graph& graph, const StepOutline& outline, double effort,
@@ -177,22 +229,17 @@ Graph recompute_segments(const Graph& graph, const StepOutline& outline, double 
   const auto spare = static_cast<double>(whole_peak(chain.links) - least);
   const std::vector<size_t> starts =
       cut_into_segments(chain.links, least + std::llround((1 - effort) * spare));
+  std::vector<Segment> segments;
+  for (size_t i = 1; i < starts.size(); ++i) segments.push_back({starts[i - 1], starts[i]});
+  return with_segments(graph, outline, chain, segments);
+}
 
-  std::vector<bool> is_dropped(graph.values.size());
-  for (size_t segment = 0; segment + 1 < starts.size(); ++segment) {
-    const NodeId next_start = chain.nodes[starts[segment + 1]];
-    const auto is_checkpoint = [&](ValueId value) {
-      return outline.is_large(value) && outline.last_early_reader(value) >= next_start;
-    };
-    for (size_t link = starts[segment]; link < starts[segment + 1]; ++link) {
-      const Node& node = graph.nodes[chain.nodes[link]];
-      // What a checkpoint's maker also saves, such as its mask, is not worth running it again.
-      if (node.op.traits().is_collective || std::ranges::any_of(node.outputs, is_checkpoint))
-        continue;
-      for (const ValueId output : node.outputs) is_dropped[output] = outline.is_large(output);
-    }
-  }
-  return Remaker(graph, is_dropped).run(outline.turn);
+Graph recompute_nested_segments(const Graph& graph, const StepOutline& outline, double effort) {
+  const Chain chain(graph, outline, {});
+  const Nesting nesting(chain.links, chain.carried(graph, outline));
+  const double least = std::max(nesting.least_slots(kMostForwardPasses), 1);
+  const auto slots = std::lround(least * std::pow(Nesting::kSlots / least, 1 - effort));
+  return with_segments(graph, outline, chain, nesting.segments(static_cast<int>(slots)));
 }
 
 }  // namespace tandem

@@ -21,4 +21,7 @@ struct LeftShares {
 Graph recompute_segments(const Graph& graph, const StepOutline& outline, double effort,
                          const LeftShares& shares = {});
 
+// The same, where a segment that is run again may keep only what enters its own segments.
+Graph recompute_nested_segments(const Graph& graph, const StepOutline& outline, double effort);
+
 }  // namespace tandem

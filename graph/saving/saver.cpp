@@ -76,6 +76,10 @@ std::optional<Graph> SavingPasses::recompute_cheap(const Graph& graph) {
 std::optional<Graph> SavingPasses::recompute_rest(const Graph& graph) {
   const std::optional<StepOutline> outline = outline_of(graph, segment_effort_);
   if (!outline) return std::nullopt;
+  // Only a budget is worth running a kernel a third time for, and the other methods would not
+  // reach the inner segments' checkpoints.
+  if (saver_.options().budget && efforts_[kQuantize] == 0 && efforts_[kSwap] == 0)
+    return recompute_nested_segments(graph, *outline, std::min(segment_effort_, 1.0));
   const double share = (saver_.options().mean_bits + kExtraBits) / (8 * sizeof(float));
   return recompute_segments(
       graph, *outline, std::min(segment_effort_, 1.0),

@@ -17,6 +17,7 @@ struct Link {
   int64_t saved = 0;
   // All else that is live while it runs, or while the backward pass is at it.
   int64_t working = 0;
+  double seconds = 0;
 };
 
 // Returns where each segment starts, from 0 on. The last is not computed again, and is as long as a

@@ -7,7 +7,7 @@
 
 #include "graph/compile/compiler.h"
 #include "graph/compile/room.h"
-#include "graph/saving/segments.h"
+#include "graph/saving/nesting.h"
 #include "integration/api/step_runner.h"
 #include "ops/core/updates.h"
 #include "runtime/random.h"
@@ -150,6 +150,50 @@ TEST(Segments, MatchAnExhaustiveSearch) {
   }
 }
 
+// Tries every cut. Each link hands its checkpoint to the next, and needs nothing else to work.
+double least_extra_seconds(std::span<const Link> chain, int64_t bytes) {
+  if (whole_peak(chain) <= bytes) return 0;
+  double least = 1e9;
+  double head_seconds = 0;
+  for (size_t cut = 1; cut < chain.size(); ++cut) {
+    head_seconds += chain[cut - 1].seconds;
+    least =
+        std::min(least, head_seconds + least_extra_seconds(chain.first(cut), bytes) +
+                            least_extra_seconds(chain.subspan(cut), bytes - chain[cut].checkpoint));
+  }
+  return least;
+}
+
+TEST(Nesting, MatchesAnExhaustiveSearch) {
+  constexpr int kUnits = 32;
+  int nested = 0;
+  for (uint64_t seed = 0; seed < random_case_count(100); ++seed) {
+    Random random{seed};
+    std::vector<Link> chain(1 + random.below(8));
+    std::vector<Carried> carried;
+    for (int unit = 0; unit < kUnits; ++unit) ++chain[random.below(std::ssize(chain))].saved;
+    for (size_t i = 0; i < chain.size(); ++i) {
+      chain[i].seconds = static_cast<double>(1 + random.below(5));
+      chain[i].checkpoint = 1 + random.below(4);
+      if (i > 0) carried.push_back({i - 1, i, chain[i].checkpoint});
+    }
+    const Nesting nesting(chain, carried);
+    const int least = nesting.least_slots(100) / (Nesting::kSlots / kUnits);
+    ASSERT_GE(least_extra_seconds(chain, least - 1), 1e9) << "seed " << seed;
+    for (const int units : {least, (least + kUnits) / 2, kUnits}) {
+      double seconds = 0;
+      int from_start = 0;
+      for (const Segment& segment : nesting.segments(units * (Nesting::kSlots / kUnits))) {
+        for (size_t i = segment.first; i < segment.end; ++i) seconds += chain[i].seconds;
+        from_start += int{segment.first == 0};
+      }
+      ASSERT_EQ(seconds, least_extra_seconds(chain, units)) << "seed " << seed;
+      nested += int{from_start > 1};
+    }
+  }
+  EXPECT_GT(nested, 0);
+}
+
 // Touches the tensor only at the end of its delay, so a wait that comes too late or never shows.
 class SlowSlot final : public SwapSlot {
  public:
@@ -199,10 +243,10 @@ TEST(Swap, WaitsForSlowCopiesAndLetsKernelsRunMeanwhile) {
   EXPECT_GT(beside_copies[Phase::kBackward], 2);
 }
 
-int64_t least_budget(CompileOptions options) {
+int64_t least_budget(CompileOptions options, int blocks = 8) {
   options.memory.budget = 1;
   try {
-    Training(8, options);
+    Training(blocks, options);
   } catch (const OverBudget& refusal) {
     EXPECT_THAT(refusal.what(), testing::HasSubstr(fmt::format("({} bytes)", refusal.least())));
     return refusal.least();
@@ -235,6 +279,19 @@ TEST(Budget, UsesOnlyWhatItTakes) {
   EXPECT_EQ(flops[0], 0);
   EXPECT_GT(flops[1], 0);
   EXPECT_GT(flops[2], flops[1]);
+}
+
+TEST(Budget, NestsSegmentsToGoBelowOneMoreForwardPassWithTheSameBits) {
+  constexpr int kBlocks = 24;
+  for (const int level : {2, 3}) {
+    CompileOptions options{.opt_level = level, .memory = {.recompute = true}};
+    const Training once(kBlocks, options);
+    options.memory.budget = least_budget(options, kBlocks);
+    const Training nested(kBlocks, options);
+    EXPECT_LT(nested.stats.arena_bytes, once.stats.arena_bytes * 3 / 4);
+    EXPECT_GT(nested.stats.savings.recomputed_flops, once.stats.savings.recomputed_flops * 3 / 2);
+    EXPECT_TRUE(all_close(nested.results, once.results, 0));
+  }
 }
 
 TEST(Budget, IsLossyOnlyWhenAsked) {
