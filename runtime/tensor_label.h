@@ -44,6 +44,7 @@ struct LiveTensor {
 struct TensorLife : LiveTensor {
   int64_t first = 0;
   int64_t last = 0;
+  bool is_in_arena = false;
 };
 
 using BytesByRole = std::array<int64_t, kRoleNames.size()>;

@@ -60,8 +60,12 @@ void add_flags(FlagTable& table, Command command, Arguments& arguments, ModeFlag
   if (command == Command::kCompileSweep) return add_flags_of_compile_sweep(table, arguments, mode);
   if (command == Command::kMaxBatch) add_max_batch_flags(own, arguments.capacity);
   if (command == Command::kCompare) add_compare_flags(own, arguments.match, arguments.analysis);
-  if (command == Command::kMassif)
+  if (command == Command::kMassif) {
     own.path("-o,--output", "For ms_print (massif.out.PID)", &arguments.output);
+    own.boolean("--compute", "Run the kernels under Valgrind too, which is slow (no)",
+                &arguments.computes);
+    FlagGroup(table, "").path("--replay", "The profile to replay", &arguments.replayed);
+  }
   const auto set_modes = [&](const std::string& list) { arguments.modes = parse_modes(list); };
   if (command == Command::kSweep) {
     add_sweep_flags(own, arguments.sweep);

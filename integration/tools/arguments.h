@@ -41,6 +41,9 @@ struct Arguments {
   std::filesystem::path input;
   bool runs_as_written = false;
   std::filesystem::path output;
+  // For massif: whether the kernels run under Valgrind, and the profile for its child to replay.
+  bool computes = false;
+  std::filesystem::path replayed;
   AnalysisOptions analysis;
   MatchOptions match;
   SweepOptions sweep;

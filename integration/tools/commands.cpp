@@ -23,7 +23,7 @@ constexpr auto kTools = std::to_array<Tool>({
     {Command::kDiff, "diff", run_diff,
      "Explain the gap between two profiles, or judge that between two reports"},
     {Command::kMassif, "massif", run_massif,
-     "Train under Valgrind's massif, and name the tensors at the peak"},
+     "Show a step's memory to Valgrind's massif, and name the tensors at the peak"},
     {Command::kTune, "tune", run_tune, "Time the algorithms for each convolution"},
     {Command::kVerify, "verify", run_verify, "Check that two modes train alike"},
     {Command::kRun, "run", run_inference, "Compute a model's outputs from a file of its inputs"},

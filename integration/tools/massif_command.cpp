@@ -1,4 +1,5 @@
-// Runs `train` under massif, which sees bytes and stacks, with a profile, which has the names.
+// Shows a step to massif, which sees bytes and stacks, with a profile, which has the names. Memory
+// does not depend on values, so the step runs outside Valgrind, and only its tensors are replayed.
 
 #include <fcntl.h>
 #include <unistd.h>
@@ -27,6 +28,7 @@ namespace fs = std::filesystem;
 constexpr size_t kNamedTensors = 10;
 
 struct MassifRun {
+  bool computes = false;
   profiler::MassifPeak massif;
   profiler::Profile profile;
   int64_t reported_bytes = 0;
@@ -41,22 +43,23 @@ std::string escaped_for_valgrind(const fs::path& path) {
   return text;
 }
 
-std::vector<std::string> command_for(const Arguments& arguments, const fs::path& massif,
-                                     const fs::path& profile) {
-  std::vector<std::string> words{"valgrind",
-                                 "--tool=massif",
-                                 "--quiet",
-                                 "--time-unit=B",
-                                 "--threshold=0.1",
-                                 "--peak-inaccuracy=0.5",
-                                 "--massif-out-file=" + escaped_for_valgrind(massif),
-                                 fs::canonical(own_command()),
-                                 "train"};
+std::vector<std::string> under_massif(std::vector<std::string> words, bool computes,
+                                      const fs::path& massif) {
+  words.insert(words.begin(),
+               {"valgrind", "--tool=massif", "--quiet", "--time-unit=B",
+                computes ? "--threshold=0.1" : "--threshold=0",
+                computes ? "--detailed-freq=10" : "--detailed-freq=1", "--peak-inaccuracy=0.5",
+                "--massif-out-file=" + escaped_for_valgrind(massif)});
+  return words;
+}
+
+std::vector<std::string> training_command(const Arguments& arguments, const fs::path& profile) {
+  std::vector<std::string> words{fs::canonical(own_command()), "train"};
   words.insert(words.end(), arguments.workload_flags.begin(), arguments.workload_flags.end());
   words.insert(words.end(), arguments.length_flags.begin(), arguments.length_flags.end());
   words.emplace_back("--no-metrics");
   words.insert(words.end(), {"--json", "--device=cpu", "--dump-prof=" + profile.string()});
-  // Valgrind is too slow for a run that the clock ends.
+  // One step is all that is shown, and Valgrind is too slow for a run that the clock ends.
   const TrainOptions& options = arguments.options;
   if (!options.timed_steps && !options.counts_epochs()) {
     words.emplace_back("--run-iter=2");
@@ -71,6 +74,7 @@ void give_as_json(const MassifRun& run, const fs::path& output) {
   for (const auto& [label, bytes] : peak.tensors)
     tensors.push_back({{"name", label.name}, {"role", format_as(label.role)}, {"bytes", bytes}});
   give_versioned({{"massif_file", output.string()},
+                  {"computed", run.computes},
                   {"snapshot", run.drawn.snapshot},
                   {"snapshot_tensor_bytes", run.drawn.tensor_bytes()},
                   {"heap_bytes", run.massif.heap_bytes},
@@ -94,9 +98,12 @@ void print_as_text(const MassifRun& run, const fs::path& output) {
   table.add_row({"massif: tensors", format_bytes(massif.tensor_bytes())});
   table.add_row({"  in the arena", format_bytes(massif.arena_bytes)});
   table.add_row({"  in the pool", format_bytes(massif.pool_bytes)});
-  table.add_row(
-      {"massif: the rest of the heap", format_bytes(massif.heap_bytes - massif.tensor_bytes())});
-  table.add_row({"the step's named tensors", format_bytes(named_bytes), against(named_bytes)});
+  // In a replay the rest is not the run's, and the named tensors are what massif was told.
+  if (run.computes) {
+    table.add_row(
+        {"massif: the rest of the heap", format_bytes(massif.heap_bytes - massif.tensor_bytes())});
+    table.add_row({"the step's named tensors", format_bytes(named_bytes), against(named_bytes)});
+  }
   table.add_row(
       {"the report's peak", format_bytes(run.reported_bytes), against(run.reported_bytes)});
   say("{}\nms_print draws the {} snapshots of {}. Number {} has the most tensors: {}.\n\n{}\n",
@@ -111,6 +118,10 @@ void print_as_text(const MassifRun& run, const fs::path& output) {
 }  // namespace
 
 ExitCode run_massif(const Arguments& arguments) {
+  if (!arguments.replayed.empty()) {
+    valgrind::replay(profiler::read_profile(arguments.replayed).tensors);
+    return ExitCode::kDone;
+  }
   const TrainOptions& options = arguments.options;
   if (!target_of(options.device).uses_host_memory)
     fail("massif sees only the CPU's tensors: give --device cpu");
@@ -125,25 +136,42 @@ ExitCode run_massif(const Arguments& arguments) {
   const FileDescriptor peak(open((scratch / "peak").c_str(), O_CREAT | O_WRONLY | O_CLOEXEC, 0600));
   // The command lets it speak for itself, since it takes long.
   const fs::path log = arguments.command_line.empty() ? scratch / "log" : "";
-  const ChildEnd child =
-      ChildProcess(command_for(arguments, scratch / "massif", scratch / "profile"),
-                   {.output = scratch / "report",
-                    .errors = log,
-                    .variables = {fmt::format("{}=/proc/self/fd/{}", valgrind::kPeakFileVariable,
-                                              peak.get())},
-                    .inherited = peak.get()})
-          .wait();
-  if (child.exit_code == kNotStarted)
-    fail("valgrind is not on PATH: install it, or use `./dev run massif`");
-  if (child.signal != 0) fail<Error>("the run under valgrind ended with {}", child.describe());
-  if (const auto code = static_cast<ExitCode>(child.exit_code); code != ExitCode::kDone) {
-    if (log.empty()) return code;
-    Failure{code, error_in(MappedFile(log).bytes())}.raise();
+  const auto run_child = [&](std::vector<std::string> words, const fs::path& printed) {
+    const ChildEnd child =
+        ChildProcess(std::move(words),
+                     {.output = printed,
+                      .errors = log,
+                      .variables = {fmt::format("{}=/proc/self/fd/{}", valgrind::kPeakFileVariable,
+                                                peak.get())},
+                      .inherited = peak.get()})
+            .wait();
+    if (child.exit_code == kNotStarted)
+      fail("valgrind is not on PATH: install it, or use `./dev run massif`");
+    if (child.signal != 0) fail<Error>("the run for massif ended with {}", child.describe());
+    const auto code = static_cast<ExitCode>(child.exit_code);
+    if (code != ExitCode::kDone && !log.empty())
+      Failure{code, error_in(MappedFile(log).bytes())}.raise();
+    return code;
+  };
+  const std::vector<std::string> training = training_command(arguments, scratch / "profile");
+  ExitCode code = run_child({"valgrind", "--version"}, scratch / "version");
+  if (code == ExitCode::kDone) {
+    code =
+        run_child(arguments.computes ? under_massif(training, true, scratch / "massif") : training,
+                  scratch / "report");
   }
+  if (code == ExitCode::kDone && !arguments.computes) {
+    code = run_child(
+        under_massif({training[0], "massif", "--replay=" + (scratch / "profile").string()}, false,
+                     scratch / "massif"),
+        scratch / "replay");
+  }
+  if (code != ExitCode::kDone) return code;
 
   const MappedFile massif(scratch / "massif");
   write_file(output, massif.bytes());
-  const MassifRun run{profiler::find_massif_peak(MappedFile(scratch / "peak").bytes()),
+  const MassifRun run{arguments.computes,
+                      profiler::find_massif_peak(MappedFile(scratch / "peak").bytes()),
                       profiler::read_profile(scratch / "profile"),
                       read_report(MappedFile(scratch / "report").bytes()).peak_tensor_bytes,
                       profiler::find_massif_peak(massif.bytes())};

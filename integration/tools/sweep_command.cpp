@@ -169,7 +169,7 @@ bool run_debug_tools(const Sweep& sweep, const SweepFolder& folder) {
       format_kernels(profile, {.grouping = profiler::Grouping::kType, .top = 10},
                      profiler::Clock::kDevice));
 
-  print_status("massif, which is hundreds of times slower than a plain run\n");
+  print_status("massif\n");
   std::vector<std::string> words = flags_for(sweep, cell);
   words.insert(words.begin(), {kOwnCommand, "massif"});
   words.insert(words.end(),

@@ -25,8 +25,8 @@ MassifPeak find_massif_peak(std::string_view text) {
     const std::string_view line(part.begin(), part.end());
     if (line.starts_with("snapshot=")) now = {.snapshot = snapshots++};
     if (line.starts_with("mem_heap_B=")) now.heap_bytes = number_after(line, "=");
-    // A line of the tree is indented by its depth, and those that allocate are at depth 1.
-    if (!line.starts_with(" n")) continue;
+    // A line of the tree. A replay has the roles at depth 1, and these two below them.
+    if (!line.starts_with(' ')) continue;
     const auto names = [&](std::string_view function) {
       return line.find(function) != std::string_view::npos;
     };

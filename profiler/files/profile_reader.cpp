@@ -157,7 +157,8 @@ void decode_memory(const Json& memory, Profile& profile) {
           role != kRoleNames.end() ? static_cast<Role>(role - kRoleNames.begin()) : Role::kOther},
          count(tensor.at("bytes"))},
         count(tensor.at("first")),
-        count(tensor.at("last"))});
+        count(tensor.at("last")),
+        tensor.value("in_arena", false)});
     if (life.first > life.last || life.last >= profile.kernels.size()) {
       fail("the tensor {:?} lives outside the step", life.label.name);
     }

@@ -100,7 +100,8 @@ Json encode_memory(const Profile& profile) {
                        {"role", format_as(life.label.role)},
                        {"bytes", life.bytes},
                        {"first", life.first},
-                       {"last", life.last}});
+                       {"last", life.last},
+                       {"in_arena", life.is_in_arena}});
   }
   return memory;
 }

@@ -24,7 +24,7 @@ void MemoryRecorder::freed(const void* data, const LiveTensor& tensor, int64_t k
 
 void MemoryRecorder::entering_arena(const std::vector<TensorLife>& lives, int64_t kernels) {
   for (const TensorLife& life : lives)
-    lives_.push_back({life, life.first + kernels, life.last + kernels});
+    lives_.push_back({life, life.first + kernels, life.last + kernels, true});
 }
 
 void MemoryRecorder::finish(int64_t kernels, Profile& profile) && {

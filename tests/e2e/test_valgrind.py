@@ -19,12 +19,22 @@ def run(*words: object) -> subprocess.CompletedProcess[str]:
 
 @pytest.mark.parametrize("mode", ["--eager", "--opt-level 3"])
 def test_massif_counts_each_tensor_once(mode: str) -> None:
-    result = tandem_json(f"massif {SMALL} {mode} -o massif.out")
+    result = tandem_json(f"massif {SMALL} {mode} --compute -o massif.out")
     assert result["tensor_bytes"] == pytest.approx(result["step_peak_bytes"], rel=0.05)
     assert result["tensor_bytes"] == pytest.approx(result["reported_peak_bytes"], rel=0.05)
     assert (result["arena_bytes"] > 0) == (mode != "--eager")
     assert {"weights", "saved activations"} <= {tensor["role"] for tensor in result["tensors"]}
     assert "valgrind::pool_tensor" in run("ms_print", "massif.out").stdout
+
+    # Under Valgrind there is one thread, and workspaces depend on that.
+    replayed = tandem_json(f"massif {SMALL} {mode} --threads 1 -o replayed.out")
+    assert (result["computed"], replayed["computed"]) == (True, False)
+    assert replayed["tensor_bytes"] == pytest.approx(result["tensor_bytes"], rel=0.05)
+    assert replayed["tensor_bytes"] == replayed["step_peak_bytes"]
+    assert (replayed["arena_bytes"] > 0) == (mode != "--eager")
+    drawn = run("ms_print", "--threshold=0", "replayed.out").stdout
+    roles = set(re.findall(r"^->.*valgrind::role::(\w+)", drawn, re.MULTILINE))
+    assert {"weights", "optimiser_state", "saved_activations", "gradients"} <= roles
 
 
 def test_stock_massif_shows_tensors_coming_and_going_in_the_arena() -> None:
