@@ -309,6 +309,17 @@ std::map<std::string, int64_t> StepRunner::kernel_families() const {
   return counts;
 }
 
+std::map<const void*, int64_t> StepRunner::captured() const {
+  std::map<const void*, int64_t> buffers;
+  for (const auto& [key, step] : state_->steps) {
+    if (!step.executable) continue;
+    for (const Capture& capture : step.executable->graph().captures)
+      buffers[buffer_of(capture.tensor).get()] =
+          round_up(capture.tensor.type().bytes(), kAlignment);
+  }
+  return buffers;
+}
+
 const std::vector<TuningRecord>& StepRunner::tuning() const { return state_->chooser.records(); }
 
 AlgorithmChoices StepRunner::choices() const {

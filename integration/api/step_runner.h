@@ -77,6 +77,8 @@ class StepRunner {
   std::pair<Tensors, Later> run_forward(TensorSpan inputs, TensorSpan sources);
 
   const StepStats& stats() const;
+  // The bytes of each buffer that its static steps keep between calls.
+  std::map<const void*, int64_t> captured() const;
   // How many of the last static step's kernels each family supplies.
   std::map<std::string, int64_t> kernel_families() const;
   // What fast-run measured or found in its cache.

@@ -3,7 +3,7 @@
 #include <fmt/ranges.h>
 
 #include "integration/training/inference.h"
-#include "integration/training/learner.h"
+#include "integration/training/run_steps.h"
 #include "integration/training/workload.h"
 #include "runtime/backend.h"
 #include "runtime/text.h"
@@ -48,17 +48,26 @@ PreparedStep prepare_learner(const TrainOptions& options, bool is_dry_run, bool 
   const Workload workload(options);
   const Task task = options.only_inference ? Task::kInference : Task::kTraining;
   Learner learner(options, workload);
-  StepRunner& runner = learner.runner(task);
-  runner.policy().is_dry_run = is_dry_run;
-  runner.policy().tunes_when_dry = tunes;
-  if (options.compile.fast_run)
-    runner.policy().remembered = workload.file.choices_for(options.device);
-  const int64_t rows = Feed(options, workload, task).rows(0);
-  learner.prepare(task, rows);
+  for (const Task each : {Task::kTraining, Task::kInference}) {
+    KernelPolicy& policy = learner.runner(each).policy();
+    policy.is_dry_run = is_dry_run;
+    policy.tunes_when_dry = tunes;
+    if (options.compile.fast_run) policy.remembered = workload.file.choices_for(options.device);
+  }
+  Feed feed(options, workload, task);
+  const int64_t rows = feed.rows(0);
+  if (is_dry_run) {
+    if (task == Task::kTraining) drop_lone_last_image(learner, feed);
+    const Feed validation(options, workload, Task::kInference);
+    step.stats = prepare_steps(options, plan_run(options, feed.steps_per_epoch(), {}), learner,
+                               feed, validates(options, workload) ? &validation : nullptr);
+  } else {
+    learner.prepare(task, rows);
+    note(learner.runner(task), step);
+  }
   step.title =
       step_title(options, fmt::format("batch {}, {}", rows, describe_sample(workload.inputs)));
   step.record.shapes = shapes_of(workload, rows);
-  note(runner, step);
   return step;
 }
 

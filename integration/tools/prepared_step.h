@@ -23,7 +23,7 @@ struct PreparedStep {
 // A model file's inference is from its own inputs to its own outputs, as `tandem run` does it. Any
 // other step is that of `tandem train`.
 PreparedStep compile_step(const TrainOptions& options);
-// The step of `tandem train`, with no kernel made, and none timed unless it `tunes`.
+// The steps of `tandem train`, with no kernel made, and none timed unless it `tunes`.
 PreparedStep plan_step(const TrainOptions& options, bool tunes);
 
 // Such as "model.onnx inference, jit mode, [1,3,224,224], fp32, for cpu: ...".

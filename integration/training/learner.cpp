@@ -107,7 +107,11 @@ std::vector<TensorType> Learner::input_types(int64_t rows) const {
 int64_t Learner::bytes_beside(int64_t rows) const {
   // The learning rate, and the losses and quantisers' state of the other steps.
   constexpr int64_t kSmallTensors = 256 << 10;
-  const bool validates = !options_.only_inference && options_.validate && options_.counts_epochs();
+  return kSmallTensors + waiting_bytes(rows);
+}
+
+int64_t Learner::waiting_bytes(int64_t rows) const {
+  const bool validates = options_.asks_for_validation();
   const std::optional<Field>& labels = workload_.objective.labels;
   const int64_t batch =
       rows * (bytes_in_row(workload_.inputs) + (labels ? labels->type.bytes() : 0));
@@ -120,7 +124,7 @@ int64_t Learner::bytes_beside(int64_t rows) const {
   const int64_t batches = !workload_.dataset                             ? int{validates}
                           : !target_of(options_.device).uses_host_memory ? 1 + int{validates}
                                                                          : 0;
-  return kSmallTensors + predictions + batches * batch;
+  return predictions + batches * batch;
 }
 
 bool Learner::can_train_on(int64_t rows) {

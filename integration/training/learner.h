@@ -34,6 +34,9 @@ class Learner {
   // The step's sizes, with no kernel made, and none timed unless it `tunes`. Throws OverBudget.
   StepStats plan(Task task, int64_t rows, bool tunes);
 
+  // The batches and predictions that lie on the device beside the step that is under way.
+  int64_t waiting_bytes(int64_t rows) const;
+
   // Batch norm cannot train on one value for each channel, which a lone small image comes down to.
   bool can_train_on(int64_t rows);
 
@@ -62,7 +65,7 @@ class Learner {
   // The model's inputs, and then any labels. One more scalar marks a step that only accumulates.
   std::vector<TensorType> input_types(int64_t rows) const;
   float run_training(const Tensors& inputs, const Meanwhile& meanwhile);
-  // What a run on such batches holds on the device beside the step that is under way.
+  // What a budget must leave room for.
   int64_t bytes_beside(int64_t rows) const;
   void require_budget_kept() const;
   Tensors outputs(TensorSpan inputs, Task task);

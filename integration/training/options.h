@@ -90,6 +90,7 @@ struct TrainOptions {
   bool counts_epochs() const {
     return epochs || max_epoch_steps || (only_inference && !data.empty() && !timed_steps);
   }
+  bool asks_for_validation() const { return !only_inference && validate && counts_epochs(); }
 };
 
 // Throws InputError for flags that contradict each other, and for an output that cannot be written

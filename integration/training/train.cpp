@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "integration/training/keeper.h"
+#include "integration/training/run_steps.h"
 #include "integration/training/saved_logits.h"
 #include "integration/training/settings.h"
 #include "integration/training/step_tally.h"
@@ -105,7 +106,8 @@ class Run {
   }
 
   void make_plan() {
-    if (task_ == Task::kTraining) drop_lone_last_image();
+    if (task_ == Task::kTraining && drop_lone_last_image(learner_, training_feed_))
+      notice("each epoch leaves out its last image: batch norm cannot train on one image so small");
     const int64_t steps_per_epoch = feed(task_).steps_per_epoch();
     plan_ = plan_run(options_, steps_per_epoch, progress());
     Settings lengths = lengths_of(options_, plan_, steps_per_epoch);
@@ -114,12 +116,11 @@ class Run {
     progress().first_step = plan_.first_step;
     progress().end_step = plan_.end_step;
 
-    validates_ = task_ == Task::kTraining && plan_.epochs && options_.validate;
-    if (validates_ && workload_.dataset && !workload_.dataset->validation) {
+    validates_ = validates(options_, workload_);
+    if (options_.asks_for_validation() && !validates_) {
       const std::string& problem = workload_.dataset->test_problem;
       notice("{}, so there is no validation",
              problem.empty() ? options_.data.string() + " has no validation split" : problem);
-      validates_ = false;
     }
     if (team_.exchange(options_.save_logits.empty() ? "" : "yes") !=
         std::vector<std::string>(team_.size())) {
@@ -141,14 +142,6 @@ class Run {
                              : plan_.warm_up_steps;
   }
 
-  void drop_lone_last_image() {
-    const int64_t last = training_feed_.rows(training_feed_.batches_per_epoch() - 1);
-    if (last > 1 || last == training_feed_.rows(0)) return;
-    if (learner_.can_train_on(last)) return;
-    notice("each epoch leaves out its last image: batch norm cannot train on one image so small");
-    training_feed_.drop_last_batch();
-  }
-
   void join_team() {
     Settings settings = shared_settings_of(options_, workload_, plan_, progress(), identity_);
     settings["the set of fixed tensors"] = fmt::format("{}", result_.fixed);
@@ -161,10 +154,10 @@ class Run {
 
   // Rank 0 tunes for all, while the others sleep and so leave it the cores.
   void compile() {
-    if (team_.rank() == 0) prepare_steps();
+    if (team_.rank() == 0) prepare();
     keeper_.note_algorithms();
     team_.share(record_.algorithms);
-    if (team_.rank() != 0) prepare_steps();
+    if (team_.rank() != 0) prepare();
     require_room_for_neighbours();
   }
 
@@ -182,20 +175,12 @@ class Run {
         ranks, format_bytes(each), format_bytes(available));
   }
 
-  // Compiles every step that the run is sure to take, so that none fails to fit hours from now.
-  void prepare_steps() {
+  void prepare() {
     for (const Task task : {Task::kTraining, Task::kInference}) {
-      if (!does(task)) continue;
-      learner_.runner(task).policy().remembered = record_.algorithms;
-      if (std::ranges::ssize(feed(task).batches_of(0)) > 1)
-        learner_.prepare_to_accumulate(feed(task).rows(0));
-      learner_.prepare(task, feed(task).rows(0));
-      if (task == task_) result_.stats = learner_.runner(task).stats();
-      const int64_t steps = feed(task).steps_per_epoch();
-      if (plan_.epochs || plan_.end_step >= steps || team_.size() > 1) {
-        learner_.prepare(task, feed(task).rows(feed(task).batches_per_epoch() - 1));
-      }
+      if (does(task)) learner_.runner(task).policy().remembered = record_.algorithms;
     }
+    result_.stats = prepare_steps(options_, plan_, learner_, feed(task_),
+                                  validates_ ? &inference_feed_ : nullptr);
   }
 
   void run_and_keep() try {

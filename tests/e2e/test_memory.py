@@ -44,6 +44,17 @@ def test_the_plan_is_the_measured_peak(method: str) -> None:
     assert planned["swapped_bytes"] == measured["swapped_bytes"]
 
 
+@pytest.mark.parametrize("mode", ["static", "jit"])
+def test_the_plan_covers_validation_and_short_last_batches(mode: str) -> None:
+    write_samples("train.safetensors", 11, (16, 16))
+    write_samples("val.safetensors", 6, (16, 16))
+    flags = f"{MODEL} -b 4 --mode {mode} --data train.safetensors --val-data val.safetensors"
+    planned = tandem_json(f"plan {flags} -e 1 --tune")["planned_bytes"]
+    measured = tandem_json(f"{flags} -e 1")["memory"]
+    assert planned == measured["planned_bytes"]
+    assert planned == pytest.approx(measured["peak_bytes"], rel=0.01)
+
+
 def planned_per_image(flags: str, key: str = "planned_bytes") -> float:
     small, large = (tandem_json(f"plan --opt-level 3 {flags} -b {batch}") for batch in (669, 2675))
     return (large[key] - small[key]) / (2675 - 669) / MIB
