@@ -290,7 +290,10 @@ TEST(Budget, NestsSegmentsToGoBelowOneMoreForwardPassWithTheSameBits) {
     const Training nested(kBlocks, options);
     EXPECT_LT(nested.stats.arena_bytes, once.stats.arena_bytes * 3 / 4);
     EXPECT_GT(nested.stats.savings.recomputed_flops, once.stats.savings.recomputed_flops * 3 / 2);
-    EXPECT_TRUE(all_close(nested.results, once.results, 0));
+    // Any least budget takes the kernels with the least workspace, which round in their own way.
+    options.memory = {.swap = true};
+    options.memory.budget = least_budget(options, kBlocks);
+    EXPECT_TRUE(all_close(nested.results, Training(kBlocks, options).results, 0));
   }
 }
 
