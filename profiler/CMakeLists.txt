@@ -15,4 +15,4 @@ foreach(prefix ${CMAKE_PREFIX_PATH} ${CMAKE_SYSTEM_PREFIX_PATH})
 endforeach()
 find_file(TANDEM_PLOTLY plotly.min.js PATHS ${plotly_folders} REQUIRED NO_CMAKE_FIND_ROOT_PATH)
 tandem_embed(${TANDEM_PLOTLY} views/page.css views/widgets.js views/profile_page.js
-             views/layer_bars.js views/diff_page.js cost_model/fit_page.js)
+             views/layer_bars.js views/diff_page.js views/trade_off_page.js cost_model/fit_page.js)

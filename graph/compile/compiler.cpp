@@ -248,7 +248,9 @@ class Compiler {
     choose_kernels(tasks, draft);
     graph.device.backend().allocator().trim();
     MemoryPlan final_plan = plan(graph, tasks.workspace_bytes());
-    if (!is_dry_run()) {
+    if (is_dry_run()) {
+      tasks.defer();
+    } else {
       require_room(graph, final_plan);
       timed(times_.kernels, [&] { tasks.make(/*generated=*/false); });
       if (std::ranges::any_of(tasks.distinct,

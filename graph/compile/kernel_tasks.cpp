@@ -20,6 +20,20 @@ bool multiplies_by_weight(const Problem& problem) {
                             : is_one_of<Conv>(problem.op);
 }
 
+class DeferredKernel final : public Kernel {
+ public:
+  explicit DeferredKernel(const Candidate& candidate) : make_(candidate.make) {}
+
+  void run(const KernelArgs& args) override {
+    if (!kernel_) kernel_ = make_();
+    kernel_->run(args);
+  }
+
+ private:
+  std::function<std::unique_ptr<Kernel>()> make_;
+  std::unique_ptr<Kernel> kernel_;
+};
+
 }  // namespace
 
 void KernelTask::choose(Candidate candidate) {
@@ -69,6 +83,11 @@ void KernelTasks::make(bool generated) {
     helpers.push_back(std::async(std::launch::async, in_this_session(work)));
   work();
   for (std::future<void>& helper : helpers) helper.get();
+}
+
+void KernelTasks::defer() {
+  for (KernelTask& task : distinct)
+    task.prepared.kernel = std::make_shared<DeferredKernel>(task.choice);
 }
 
 std::vector<PreparedKernel> KernelTasks::kernels() const {

@@ -28,6 +28,8 @@ struct KernelTasks {
 
   // Makes the generated kernels, or all the others.
   void make(bool generated);
+  // For a dry run: each kernel is made only if something runs it.
+  void defer();
   // For each node.
   std::vector<PreparedKernel> kernels() const;
   std::vector<int64_t> workspace_bytes() const;

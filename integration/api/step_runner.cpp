@@ -9,6 +9,7 @@
 #include "graph/compile/room.h"
 #include "graph/ir/pause.h"
 #include "graph/ir/tracer.h"
+#include "graph/run/kernel_clock.h"
 #include "integration/api/step.h"
 #include "jit/kernels.h"
 #include "ops/core/storage.h"
@@ -234,6 +235,12 @@ StepStats StepRunner::plan(std::span<const TensorType> types, Device device, boo
   if (!sources.empty()) signature.gradients.emplace(types.size(), sources);
   planner.state_->step_for(signature);
   return planner.stats();
+}
+
+double StepRunner::clock(std::span<const TensorType> types, Device device,
+                         KernelClock& kernel_clock) {
+  const InSession entered(state_->session);
+  return kernel_clock.step_seconds(state_->step_for({types, device}).executable.value());
 }
 
 Tensors StepRunner::run(TensorSpan inputs, TensorSpan destinations) {

@@ -12,6 +12,8 @@
 
 namespace tandem {
 
+class KernelClock;
+
 struct StepStats {
   // These are summed over every list of input types so far.
   int compiles = 0;
@@ -67,6 +69,8 @@ class StepRunner {
   // With `sources`, which are numbers of inputs, they are those of `run_forward`.
   StepStats plan(std::span<const TensorType> types, Device device, bool tunes = false,
                  std::span<const int> sources = {});
+  // The predicted seconds of a static step of a dry run.
+  double clock(std::span<const TensorType> types, Device device, KernelClock& kernel_clock);
 
   // Returns once the work is on the device's stream.
   // An output that could be computed into its destination is that very tensor.

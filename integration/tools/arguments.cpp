@@ -75,9 +75,11 @@ void add_flags(FlagTable& table, Command command, Arguments& arguments, ModeFlag
   }
   if (command == Command::kTune)
     own.boolean("--explain", "List every candidate", &arguments.explain);
-  if (command == Command::kPlan)
+  if (command == Command::kPlan) {
     own.boolean("--tune", "Let fast-run time what it has not timed yet (no)",
                 &arguments.tunes_plan);
+    own.path("--html", "Draw step time against memory for each method", &arguments.analysis.html);
+  }
   if (command == Command::kVerify) {
     own.text("--modes", "A,B", "The two modes (eager,jit)", set_modes);
     own.number("--tolerance", "Largest relative L2 difference (by phase and --dtype)",

@@ -5,8 +5,11 @@
 #include "integration/tools/commands.h"
 #include "integration/tools/figures.h"
 #include "integration/tools/prepared_step.h"
+#include "integration/tools/trade_off.h"
 #include "integration/training/inference.h"
+#include "integration/training/output_paths.h"
 #include "runtime/error.h"
+#include "runtime/files.h"
 #include "runtime/types.h"
 
 namespace tandem {
@@ -120,10 +123,21 @@ ExitCode run_compile(const Arguments& arguments) {
 }
 
 ExitCode run_plan(const Arguments& arguments) {
-  const PreparedStep step = plan_step(arguments.options, arguments.tunes_plan);
-  give_versioned(encode(step));
+  const TrainOptions& options = arguments.options;
+  const std::filesystem::path& page = arguments.analysis.html;
+  check_output_path("--html", page, input_files(options));
+  if (!page.empty()) check_trade_off(options);
+  const PreparedStep step = plan_step(options, arguments.tunes_plan || !page.empty());
+  Json result = encode(step);
   say("{}\n", step.title);
   print_memory(step);
+  if (!page.empty()) {
+    const TradeOff points = plan_trade_off(options);
+    write_file(page, format_trade_off_page(points, step, options.compile.memory.budget));
+    result["trade_off"] = encode_trade_off(points);
+    say("\n{}", format_trade_off(points));
+  }
+  give_versioned(result);
   return ExitCode::kDone;
 }
 

@@ -43,7 +43,8 @@ imported::NamedShapes shapes_of(const Workload& workload, int64_t rows) {
   return shapes;
 }
 
-PreparedStep prepare_learner(const TrainOptions& options, bool is_dry_run, bool tunes) {
+PreparedStep prepare_learner(const TrainOptions& options, bool is_dry_run, bool tunes,
+                             KernelClock* clock = nullptr) {
   PreparedStep step = start(options);
   const Workload workload(options);
   const Task task = options.only_inference ? Task::kInference : Task::kTraining;
@@ -61,6 +62,7 @@ PreparedStep prepare_learner(const TrainOptions& options, bool is_dry_run, bool 
     const Feed validation(options, workload, Task::kInference);
     step.stats = prepare_steps(options, plan_run(options, feed.steps_per_epoch(), {}), learner,
                                feed, validates(options, workload) ? &validation : nullptr);
+    if (clock != nullptr) step.seconds = learner.clock(rows, *clock);
   } else {
     learner.prepare(task, rows);
     note(learner.runner(task), step);
@@ -99,6 +101,10 @@ PreparedStep compile_step(const TrainOptions& options) {
 
 PreparedStep plan_step(const TrainOptions& options, bool tunes) {
   return prepare_learner(options, /*is_dry_run=*/true, tunes);
+}
+
+PreparedStep clock_step(const TrainOptions& options, KernelClock& clock) {
+  return prepare_learner(options, /*is_dry_run=*/true, /*tunes=*/true, &clock);
 }
 
 std::string step_title(const TrainOptions& options, std::string_view sizes) {

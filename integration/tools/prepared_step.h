@@ -16,6 +16,8 @@ struct PreparedStep {
   std::map<std::string, int64_t> families;
   // For the whole step. Unknown for an absent device.
   std::optional<int64_t> room;
+  // Zero unless it was clocked.
+  double seconds = 0;
   // What a .tdm file keeps of it.
   imported::CompileRecord record;
 };
@@ -25,6 +27,8 @@ struct PreparedStep {
 PreparedStep compile_step(const TrainOptions& options);
 // The steps of `tandem train`, with no kernel made, and none timed unless it `tunes`.
 PreparedStep plan_step(const TrainOptions& options, bool tunes);
+// The same with tuning, and with the time of a full batch's training step.
+PreparedStep clock_step(const TrainOptions& options, KernelClock& clock);
 
 // Such as "model.onnx inference, jit mode, [1,3,224,224], fp32, for cpu: ...".
 std::string step_title(const TrainOptions& options, std::string_view sizes);

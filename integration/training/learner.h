@@ -33,6 +33,10 @@ class Learner {
   void prepare_to_accumulate(int64_t rows);
   // The step's sizes, with no kernel made, and none timed unless it `tunes`. Throws OverBudget.
   StepStats plan(Task task, int64_t rows, bool tunes);
+  // The predicted seconds of a training step that a dry run has prepared.
+  double clock(int64_t rows, KernelClock& kernel_clock) {
+    return training_.clock(input_types(rows), options_.device, kernel_clock);
+  }
 
   // The batches and predictions that lie on the device beside the step that is under way.
   int64_t waiting_bytes(int64_t rows) const;

@@ -20,6 +20,9 @@ const char* const kProfilePage =
 #include "profiler/diff_page.js.inc"
 #include "profiler/profile_page.js.inc"
     ;
+const char* const kTradeOffPage =
+#include "profiler/trade_off_page.js.inc"
+    ;
 
 }  // namespace
 
@@ -51,5 +54,7 @@ std::string make_page(std::string_view script, std::string_view data) {
 }
 
 std::string_view profile_script() { return kProfilePage; }
+
+std::string_view trade_off_script() { return kTradeOffPage; }
 
 }  // namespace tandem::profiler

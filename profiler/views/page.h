@@ -13,4 +13,7 @@ std::string make_page(std::string_view script, std::string_view data);
 // sides took turns.
 std::string_view profile_script();
 
+// Its data has a "title", the "points" of `plan`'s trade-off, "budget_bytes" and "available_bytes".
+std::string_view trade_off_script();
+
 }  // namespace tandem::profiler
