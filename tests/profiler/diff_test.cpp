@@ -121,13 +121,17 @@ TEST(Diff, PartsSumToTheGap) {
 }
 
 TEST(Diff, CountsTheStepsThatRepayStartUp) {
-  const Profile plain = profile_of({kernel("a", "Elemwise", 1)});
+  Profile plain = profile_of({kernel("a", "Elemwise", 1)});
   Profile tuned = profile_of({kernel("a", "Elemwise", 0.75)});
+  plain.run->caches = tuned.run->caches = "cold";
   EXPECT_EQ(diff_profiles(plain, tuned).payback_steps, std::nullopt);
   tuned.run->tune_seconds = 10;
   tuned.run->compile_seconds = 0.1;
   EXPECT_EQ(diff_profiles(plain, tuned).payback_steps, 41);
   EXPECT_EQ(diff_profiles(tuned, plain).payback_steps, 41);
+  // A program's own profile knows nothing of its start-up.
+  plain.run->caches.clear();
+  EXPECT_EQ(diff_profiles(plain, tuned).payback_steps, std::nullopt);
 }
 
 TEST(Diff, WarnsOfWhatMakesProfilesUnlike) {

@@ -104,5 +104,18 @@ n3: 1000 (heap allocation functions) malloc/new/new[], --alloc-fns, etc.
   EXPECT_THAT([] { find_massif_peak("snapshot=0\n"); }, FailsWith<Error>("no tensor"));
 }
 
+TEST(MassifFile, CountsAReplaysTensorsUnderTheirRolesAndNothingElse) {
+  const MassifPeak peak = find_massif_peak(R"(snapshot=0
+mem_heap_B=1000
+n2: 1000 (heap allocation functions) malloc/new/new[], --alloc-fns, etc.
+ n2: 900 0x1: tandem::valgrind::role::gradients(void const*, long)
+  n0: 700 0x2: tandem::valgrind::arena_tensor(void const*, tandem::LiveTensor const&)
+  n0: 200 0x3: tandem::valgrind::pool_tensor(void const*, tandem::LiveTensor const&)
+ n1: 100 0x4: tandem::valgrind::(anonymous namespace)::PeakWatch::add(void const*, long)
+  n0: 100 0x5: tandem::valgrind::pool_tensor(void const*, tandem::LiveTensor const&)
+)");
+  EXPECT_THAT(peak, testing::FieldsAre(0, 1, 1000, 700, 200));
+}
+
 }  // namespace
 }  // namespace tandem::profiler
