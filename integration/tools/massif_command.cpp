@@ -45,10 +45,14 @@ std::string escaped_for_valgrind(const fs::path& path) {
 
 std::vector<std::string> under_massif(std::vector<std::string> words, bool computes,
                                       const fs::path& massif) {
+  // A replay's stacks end with the role and the place. Deeper ones would only be the libraries'
+  // own, which take massif minutes to name.
+  const std::vector<std::string> detail =
+      computes ? std::vector<std::string>{"--threshold=0.1", "--detailed-freq=10"}
+               : std::vector<std::string>{"--threshold=0.002", "--detailed-freq=1", "--depth=2"};
+  words.insert(words.begin(), detail.begin(), detail.end());
   words.insert(words.begin(),
-               {"valgrind", "--tool=massif", "--quiet", "--time-unit=B",
-                computes ? "--threshold=0.1" : "--threshold=0",
-                computes ? "--detailed-freq=10" : "--detailed-freq=1", "--peak-inaccuracy=0.5",
+               {"valgrind", "--tool=massif", "--quiet", "--time-unit=B", "--peak-inaccuracy=0.5",
                 "--massif-out-file=" + escaped_for_valgrind(massif)});
   return words;
 }
