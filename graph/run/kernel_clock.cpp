@@ -1,6 +1,7 @@
 #include "graph/run/kernel_clock.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "ops/core/tensor_impl.h"
 #include "ops/defs/quantize.h"
@@ -17,6 +18,7 @@ constexpr double kClockedSecondsEach = 0.1;
 constexpr uint8_t kOrdinaryByte = 0x3f;
 // Enough to get past a disk's own cache.
 constexpr int64_t kCopiedBytes = 256 << 20;
+constexpr int kCopyTrials = 4;
 
 // The first run makes the kernel and touches its pages, and does not count.
 double median_seconds(Stream& stream, const std::function<void()>& work) {
@@ -34,7 +36,7 @@ double median_seconds(Stream& stream, const std::function<void()>& work) {
 
 }  // namespace
 
-// Copies go one after another beside the kernels, which stop only where they wait for one.
+// Copies go one after another beside the kernels, which they slow, and which may wait for them.
 double KernelClock::step_seconds(const Executable& step) {
   const Graph& graph = step.graph();
   if (step.ledger() != nullptr) step.ledger()->start_step();
@@ -42,6 +44,7 @@ double KernelClock::step_seconds(const Executable& step) {
   double now = 0;
   double last_copy_end = 0;
   std::map<int, double> copy_ends;
+  std::pair<double, NodeId> longest{-1, kNone};
   for (NodeId id = 0; id < graph.nodes.size(); ++id) {
     const Node& node = graph.nodes[id];
     if (const auto* pool = node.op.get_if<ReservePool>()) {
@@ -50,11 +53,19 @@ double KernelClock::step_seconds(const Executable& step) {
       if (swap->stage == Swap::Stage::kWait) {
         now = std::max(now, copy_ends.at(swap->slot));
       } else {
-        last_copy_end = std::max(now, last_copy_end) + copy_seconds(*swap, graph.device);
+        if (!copy_costs_.contains(swap->stage)) {
+          copy_costs_[swap->stage] =
+              try_copies(*swap, graph.device, launch_on_scratch(step, longest.second, pools));
+        }
+        const auto bytes = static_cast<double>(swap->type.bytes());
+        last_copy_end = std::max(now, last_copy_end) + bytes * copy_costs_[swap->stage].duration;
+        now += bytes * copy_costs_[swap->stage].toll;
         copy_ends[swap->slot] = last_copy_end;
       }
     } else if (!node.is_view()) {
-      now += kernel_seconds(step, id, pools);
+      const double seconds = kernel_seconds(step, id, pools);
+      longest = std::max(longest, {seconds, id});
+      now += seconds;
     }
   }
   pools.clear();
@@ -71,16 +82,22 @@ double KernelClock::kernel_seconds(const Executable& step, NodeId id, const Pool
   const auto found = known_.find(key);
   if (found != known_.end() && !is_one_of<Quantize>(node.op)) return found->second;
 
-  const std::vector<void*> operands = scratch_operands(step, id, pools);
-  Stream& stream = step.graph().device.backend().stream();
-  const KernelArgs args{{operands.data(), node.inputs.size()},
-                        {operands.data() + node.inputs.size(), node.outputs.size()},
-                        static_cast<std::byte*>(operands.back()),
-                        stream};
+  const std::function<void()> launch = launch_on_scratch(step, id, pools);
   if (found == known_.end())
-    return known_[key] = median_seconds(stream, [&] { prepared.kernel->run(args); });
-  prepared.kernel->run(args);
+    return known_[key] = median_seconds(step.graph().device.backend().stream(), launch);
+  launch();
   return found->second;
+}
+
+std::function<void()> KernelClock::launch_on_scratch(const Executable& step, NodeId id,
+                                                     const Pools& pools) {
+  return [&step, id, operands = scratch_operands(step, id, pools)] {
+    const Node& node = step.graph().nodes[id];
+    step.kernels()[id].kernel->run({{operands.data(), node.inputs.size()},
+                                    {operands.data() + node.inputs.size(), node.outputs.size()},
+                                    static_cast<std::byte*>(operands.back()),
+                                    step.graph().device.backend().stream()});
+  };
 }
 
 // Operands that share memory in the plan share it here. Integers are 0, which indexes any table.
@@ -131,23 +148,31 @@ std::vector<void*> KernelClock::scratch_operands(const Executable& step, NodeId 
   return operands;
 }
 
-double KernelClock::copy_seconds(const Swap& swap, Device device) {
-  if (!copy_rates_) {
-    const int64_t bytes = std::min(kCopiedBytes, swap.space->capacity() / 2);
-    const Buffer buffer(device, bytes);
-    Stream& stream = device.backend().stream();
-    stream.fill(buffer.data(), kOrdinaryByte, bytes);
-    const std::shared_ptr<SwapSlot> slot = swap.space->slot(swap.slot, bytes);
-    const auto rate_of = [&](auto start) {
-      return static_cast<double>(bytes) / median_seconds(stream, [&] {
-               std::invoke(start, slot, stream, buffer.data(), bytes);
-               slot->wait(stream);
-             });
-    };
-    copy_rates_ = {rate_of(&SwapSlot::start_out), rate_of(&SwapSlot::start_in)};
-  }
-  return static_cast<double>(swap.type.bytes()) /
-         (swap.stage == Swap::Stage::kOut ? copy_rates_->out : copy_rates_->in);
+KernelClock::CopyCost KernelClock::try_copies(const Swap& swap, Device device,
+                                              const std::function<void()>& beside) {
+  const int64_t bytes = std::min(kCopiedBytes, swap.space->capacity() / 2);
+  const Buffer buffer(device, bytes);
+  Stream& stream = device.backend().stream();
+  stream.fill(buffer.data(), kOrdinaryByte, bytes);
+  const std::shared_ptr<SwapSlot> slot = swap.space->slot(swap.slot, bytes);
+  // Blocks that were never written are not read from the disk.
+  slot->start_out(stream, buffer.data(), bytes);
+  slot->wait(stream);
+  const auto copy_beside = [&](int launches) {
+    swap.stage == Swap::Stage::kOut ? slot->start_out(stream, buffer.data(), bytes)
+                                    : slot->start_in(stream, buffer.data(), bytes);
+    for (int i = 0; i < launches; ++i) beside();
+    slot->wait(stream);
+  };
+  const double copy = median_seconds(stream, [&] { copy_beside(0); });
+  const double kernel = median_seconds(stream, beside);
+  // Enough work to hide the copy, if anything can.
+  const auto launches = static_cast<int>(std::ceil(2 * copy / kernel));
+  const double together = median_seconds(stream, [&] {
+    for (int i = 0; i < kCopyTrials; ++i) copy_beside(launches);
+  });
+  const double toll = std::max(together / kCopyTrials - launches * kernel, 0.0);
+  return {copy / static_cast<double>(bytes), toll / static_cast<double>(bytes)};
 }
 
 }  // namespace tandem

@@ -18,20 +18,23 @@ class KernelClock {
  private:
   // The memory of quantised values, which their readers must find as their writers left it.
   using Pools = std::map<ValueId, Buffer>;
-  struct CopyRates {
-    double out = 0;
-    double in = 0;
+  // In seconds a byte.
+  struct CopyCost {
+    double duration = 0;
+    // What the kernels beside it lose, to its threads and its traffic.
+    double toll = 0;
   };
 
   double kernel_seconds(const Executable& step, NodeId id, const Pools& pools);
+  // Valid until the next call.
+  std::function<void()> launch_on_scratch(const Executable& step, NodeId id, const Pools& pools);
   // The inputs, the outputs and the workspace.
   std::vector<void*> scratch_operands(const Executable& step, NodeId id, const Pools& pools);
-  double copy_seconds(const Swap& swap, Device device);
+  static CopyCost try_copies(const Swap& swap, Device device, const std::function<void()>& beside);
 
   std::unordered_map<std::string, double> known_;
   std::optional<Buffer> scratch_;
-  // In bytes a second.
-  std::optional<CopyRates> copy_rates_;
+  std::map<Swap::Stage, CopyCost> copy_costs_;
 };
 
 }  // namespace tandem

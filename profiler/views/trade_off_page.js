@@ -34,7 +34,7 @@
     y0: 0,
     y1: 1,
     line: { dash: "dash", width: 1.5 },
-    label: { text, textposition: "start" },
+    label: { text, textposition: "end", textangle: 0, yanchor: "bottom" },
   });
 
   document.title = "Tandem: time against memory";
