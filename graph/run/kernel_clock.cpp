@@ -16,7 +16,7 @@ constexpr size_t kMostClockedRuns = 5;
 constexpr double kClockedSecondsEach = 0.1;
 // Repeated, it is a number in every floating-point type whose powers stay clear of subnormals.
 constexpr uint8_t kOrdinaryByte = 0x3f;
-// Enough to get past a disk's own cache.
+// Enough that a copy's start counts for little.
 constexpr int64_t kCopiedBytes = 256 << 20;
 constexpr int kCopyTrials = 4;
 

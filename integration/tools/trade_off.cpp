@@ -21,7 +21,7 @@ class TradeOffPlanner {
 
   TradeOff plan() {
     TradeOff all{point(kExact, std::nullopt)};
-    const int64_t exact_bytes = all[0].stats.planned_bytes;
+    const int64_t exact_bytes = all[0].step.stats.planned_bytes;
     for (const std::string_view method : kMethodNames) {
       try {
         for (TradeOffPoint& each : curve(method, exact_bytes)) all.push_back(std::move(each));
@@ -38,9 +38,9 @@ class TradeOffPlanner {
     MemoryOptions& memory = options.compile.memory;
     memory = with_methods(memory, method);
     memory.budget = budget;
-    const PreparedStep step = clock_step(options, clock_);
+    PreparedStep step = clock_step(options, clock_);
     print_status("{}: {} planned\n", method, format_bytes(step.stats.planned_bytes));
-    return {std::string(method), budget, step.stats, step.seconds};
+    return {std::string(method), budget, std::move(step)};
   }
 
   // A refusal names what the first step that did not fit would need, and a later one may need more.
@@ -64,10 +64,9 @@ class TradeOffPlanner {
       const auto above = static_cast<int64_t>(share * static_cast<double>(exact_bytes - least));
       if (above > 0) points.push_back(point_from(method, least + above));
     }
-    const auto bytes_of = [](const TradeOffPoint& each) { return each.stats.planned_bytes; };
+    const auto bytes_of = [](const TradeOffPoint& each) { return each.step.stats.planned_bytes; };
     std::erase_if(points, [&](const TradeOffPoint& each) {
-      return bytes_of(each) >= exact_bytes ||
-             each.stats.savings.swapped_bytes > each.stats.swap_capacity;
+      return bytes_of(each) >= exact_bytes || !each.step.fits_swap();
     });
     std::ranges::stable_sort(points, std::greater(), bytes_of);
     points.erase(std::ranges::unique(points, {}, bytes_of).begin(), points.end());
@@ -102,9 +101,9 @@ Json encode_trade_off(const TradeOff& points) {
   for (const TradeOffPoint& point : points) {
     rows.push_back({{"method", point.method},
                     {"flags", flags_of(point)},
-                    {"planned_bytes", point.stats.planned_bytes},
-                    {"predicted_step_s", point.seconds},
-                    {"saving", describe_savings(point.stats.savings)}});
+                    {"planned_bytes", point.step.stats.planned_bytes},
+                    {"predicted_step_s", point.step.seconds},
+                    {"saving", describe_savings(point.step.stats.savings)}});
   }
   return rows;
 }
@@ -112,8 +111,9 @@ Json encode_trade_off(const TradeOff& points) {
 std::string format_trade_off(const TradeOff& points) {
   Table table({{"flags", kLeft}, {"planned"}, {"predicted ms"}, {"over exact"}});
   for (const TradeOffPoint& point : points) {
-    table.add_row({flags_of(point), format_bytes(point.stats.planned_bytes),
-                   milliseconds(point.seconds), figure(point.seconds / points[0].seconds)});
+    table.add_row({flags_of(point), format_bytes(point.step.stats.planned_bytes),
+                   milliseconds(point.step.seconds),
+                   figure(point.step.seconds / points[0].step.seconds)});
   }
   return table.format();
 }

@@ -10,8 +10,7 @@ struct TradeOffPoint {
   std::string method;
   // With none, the method applies in full.
   std::optional<int64_t> budget;
-  StepStats stats;
-  double seconds = 0;
+  PreparedStep step;
 };
 
 // `exact` comes first, and then each method's plans from the largest to the smallest.
