@@ -51,6 +51,12 @@ struct Stretch {
 
 // The types that the analysis treats apart.
 inline constexpr std::string_view kConvolutionType = "ConvolutionForward";
+inline constexpr std::string_view kInputGradientType = "ConvolutionBackwardData";
+inline constexpr std::string_view kWeightGradientType = "ConvolutionBackwardFilter";
+inline constexpr std::string_view kBothGradientsType = "ConvolutionBackward";
+// A chain's algorithm is those of its links, with this between them.
+inline constexpr std::string_view kChainOp = "fused_conv2d_chain";
+inline constexpr char kLinkMark = '+';
 inline constexpr std::string_view kProductType = "MatrixMul";
 inline constexpr std::string_view kGeneratedType = "JITExecutor";
 inline constexpr std::string_view kCopyType = "Copy";

@@ -75,6 +75,7 @@ Executable compile_graph(Graph graph, CompileContext& context, IrDump& dump) {
                         .split_load = &context.split_load,
                         .may_recompute = !context.saver.methods().empty(),
                         .may_quantize = context.saver.options().quantize,
+                        .has_prelude = Drafter(context).has_prelude(graph),
                         .referee = referee_for(graph, context)};
   graph = run_part(Part::kRewrite, std::move(graph), job, dump);
   context.chooser.check_pins(tuned_problems(graph));

@@ -1,8 +1,10 @@
 #include "graph/compile/drafter.h"
 
 #include <algorithm>
+#include <unordered_set>
 
 #include "graph/compile/pipeline.h"
+#include "graph/fusion/fusion.h"
 #include "graph/ir/pause.h"
 #include "graph/passes/prelude.h"
 #include "ops/defs/contraction.h"
@@ -66,10 +68,19 @@ Graph Drafter::with_fused_convolutions(const Graph& graph, const WorkspaceRoom& 
   const Graph tentative = all_fused(graph);
   for (const Node& node : tentative.nodes) {
     if (is_one_of<Contraction>(node.op))
-      with_loops.try_emplace(without_loops({node.op}).text(), node.op);
+      with_loops.try_emplace(as_timed({node.op})[0].text(), node.op);
+  }
+  std::unordered_set<std::string> paired;
+  if (!saver_.options().quantize) {
+    for (const auto& [of_input, of_weight] : find_gradient_pairs(tentative)) {
+      for (const NodeId id : {of_input, of_weight})
+        paired.insert(as_timed({tentative.nodes[id].op})[0].text());
+    }
   }
   for (KernelTask& task : tasks.distinct) {
-    const auto found = with_loops.find(Problem{task.problem.op, task.problem.inputs}.text());
+    const std::string key = Problem{task.problem.op, task.problem.inputs}.text();
+    task.problem.would_be_paired = paired.contains(key);
+    const auto found = with_loops.find(key);
     if (found != with_loops.end()) task.problem.with_loops = found->second;
   }
   Draft draft{.room = room};
@@ -85,8 +96,10 @@ Graph Drafter::with_fused_convolutions(const Graph& graph, const WorkspaceRoom& 
 Graph Drafter::ordered(Graph graph, IrDump& dump) const {
   const bool remakes =
       target_of(graph.device).fuses_into_convolutions && !fuses_convolutions(graph);
-  return run_part(Part::kOrder, std::move(graph), {.level = level_, .remakes_inputs = remakes},
-                  dump);
+  return run_part(
+      Part::kOrder, std::move(graph),
+      {.level = level_, .may_quantize = saver_.options().quantize, .remakes_inputs = remakes},
+      dump);
 }
 
 QuantizedGraph Drafter::saving(Graph scheduled, const Efforts& efforts, CostsOfKernels costs,
@@ -149,8 +162,13 @@ KernelCosts Drafter::costs_of(const Graph& graph, Draft& draft) {
   if (saver_.options().quantize) return costs;
   std::vector<std::optional<double>> timings;
   timings.reserve(tasks.distinct.size());
-  for (const KernelTask& task : tasks.distinct)
-    timings.push_back(chooser_.seconds_of(without_loops(task.problem)));
+  for (const KernelTask& task : tasks.distinct) {
+    std::optional<double>& total = timings.emplace_back(0);
+    for (const Problem& part : as_timed(task.problem)) {
+      const std::optional<double> seconds = chooser_.seconds_of(part);
+      total = total && seconds ? std::optional(*total + *seconds) : std::nullopt;
+    }
+  }
   for (size_t id = 0; id < graph.nodes.size(); ++id) {
     if (tasks.of_node[id] != kNone)
       costs.seconds[id] = timings[tasks.of_node[id]].value_or(costs.seconds[id]);

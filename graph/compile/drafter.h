@@ -46,11 +46,11 @@ class Drafter {
   // What the device's free memory leaves for a kernel's workspace.
   int64_t room_in(const Graph& graph) const;
   Executable make_executable(QuantizedGraph step, Draft& draft, IrDump& dump);
+  bool has_prelude(const Graph& graph) const;
 
  private:
   void timed(double& total, const std::function<void()>& work) const;
   bool fuses_convolutions(const Graph& graph) const;
-  bool has_prelude(const Graph& graph) const;
   KernelTasks tasks_of(const Graph& graph, bool (*wants)(const Node&)) const;
 
   Graph fused(const Graph& graph, std::vector<std::string> algorithms, IrDump& dump) const;

@@ -5,7 +5,7 @@
 #include <unordered_map>
 
 #include "graph/run/executable.h"
-#include "ops/defs/contraction.h"
+#include "ops/defs/gradient_pair.h"
 #include "ops/defs/matmul.h"
 #include "ops/kernels/table.h"
 #include "runtime/session.h"
@@ -43,10 +43,15 @@ void KernelTask::choose(Candidate candidate) {
   prepared.traffic = choice.traffic;
 }
 
-Problem without_loops(const Problem& problem) {
+std::vector<Problem> as_timed(const Problem& problem) {
+  const auto plain = [&](const Contraction& fused) {
+    return Problem{fused.conv, fused.conv_inputs, fused.conv.infer(fused.conv_inputs),
+                   problem.device};
+  };
+  if (const auto* pair = problem.op.get_if<GradientPair>())
+    return {plain(pair->of_input), plain(pair->of_weight)};
   const auto* fused = problem.op.get_if<Contraction>();
-  if (fused == nullptr) return problem;
-  return {fused->conv, fused->conv_inputs, fused->conv.infer(fused->conv_inputs), problem.device};
+  return {fused != nullptr ? plain(*fused) : problem};
 }
 
 std::vector<LayerProblem> tuned_problems(const Graph& graph) {

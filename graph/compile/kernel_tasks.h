@@ -18,10 +18,10 @@ struct KernelTask {
   void choose(Candidate candidate);
 };
 
-// Those that fast-run would time, one for each node.
-// What fast-run timed for a kernel that has since taken in loops. Any other stays as it is.
-Problem without_loops(const Problem& problem);
+// What fast-run timed for a kernel that has since taken in other work. Any other stays as it is.
+std::vector<Problem> as_timed(const Problem& problem);
 
+// Those that fast-run would time, one for each node.
 std::vector<LayerProblem> tuned_problems(const Graph& graph);
 
 struct KernelTasks {

@@ -42,6 +42,10 @@ Change split(const Graph& graph, const PipelineJob& job) {
   return split_over_units(remove_dead_code(graph), *job.split, *job.split_load);
 }
 
+Change fold_norms(const Graph& graph, const PipelineJob& job) {
+  return fold_batch_norm(graph, job.has_prelude);
+}
+
 Change logits_in_slices(const Graph& graph, const PipelineJob& job) {
   return slice_logits(graph, job.may_recompute);
 }
@@ -65,6 +69,12 @@ Change fuse_into_chosen(const Graph& graph, const PipelineJob& job) {
   return fuse_convolutions(graph, chosen, job.spares_memory);
 }
 
+// The quantiser weighs a saved value by the one product that reads it.
+Change in_pairs(const Graph& graph, const PipelineJob& job) {
+  if (job.may_quantize) return std::nullopt;
+  return if_target<pair_gradients, &Target::fuses_into_convolutions>(graph, job);
+}
+
 // A fused convolution makes its input again from the saved value before it. Where they are not
 // fused, a kernel of its own does, if that takes just one read and one write.
 Change remake_inputs(const Graph& graph, const PipelineJob& job) {
@@ -86,7 +96,7 @@ constexpr auto kStages = std::to_array<Stage>({
     {kRewrite, 2, "remove_dead_code", always<remove_dead_code>},
     {kRewrite, 3, "view_other_layouts",
      if_target<view_other_layouts, &Target::fuses_into_convolutions>},
-    {kRewrite, 2, "fold_batch_norm", always<fold_batch_norm>},
+    {kRewrite, 2, "fold_batch_norm", fold_norms},
     {kRewrite, 3, "decompose", always<decompose>},
     {kRewrite, 2, "merge_duplicates", always<merge_duplicates>},
     {kRewrite, 2, "remove_dead_code", always<remove_dead_code>},
@@ -107,6 +117,9 @@ constexpr auto kStages = std::to_array<Stage>({
     {kFuseIntoConvolutions, 3, "fuse_convolutions", fuse_into_chosen},
     {kFuseIntoConvolutions, 3, "absorb_casts", always<absorb_casts>},
 
+    {kOrder, 3, "pair_gradients", in_pairs},
+    {kOrder, 3, "chain_convolutions",
+     if_target<chain_convolutions, &Target::fuses_into_convolutions>},
     {kOrder, 3, "join_rows", if_target<join_rows, &Target::has_row_programs>},
 
     // From here on the order of the nodes matters.

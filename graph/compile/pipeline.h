@@ -23,6 +23,8 @@ struct PipelineJob {
   SplitLoad* split_load = nullptr;
   bool may_recompute = false;
   bool may_quantize = false;
+  // What depends only on steady weights will be worked out once.
+  bool has_prelude = false;
   // Optional. Without it, no work moves into a library's kernel.
   Referee referee;
 

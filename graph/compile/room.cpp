@@ -53,13 +53,14 @@ WorkspaceRoom slack_in(const Graph& graph, const MemoryPlan& plan, int64_t most_
   for (size_t id = 0; id < graph.nodes.size(); ++id) {
     live += changes[id];
     if (graph.nodes[id].is_view()) continue;
-    const std::string key = without_loops(problem_of(graph, graph.nodes[id])).text();
-    int64_t& least = slack.try_emplace(key, kAnyRoom).first->second;
-    least = std::min(least, at_peak + plan.lower_bound - live);
+    for (const Problem& part : as_timed(problem_of(graph, graph.nodes[id]))) {
+      int64_t& least = slack.try_emplace(part.text(), kAnyRoom).first->second;
+      least = std::min(least, at_peak + plan.lower_bound - live);
+    }
   }
   const int64_t for_tuning = most_bytes - plan.capture_bytes - plan.input_and_output_bytes;
   return [=](const Problem& problem) {
-    const auto found = slack.find(without_loops(problem).text());
+    const auto found = slack.find(as_timed(problem)[0].text());
     const int64_t in_step = found != slack.end() ? found->second : at_peak;
     return problem.is_tuned() ? std::min(in_step, for_tuning - operand_bytes(problem)) : in_step;
   };

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <map>
 
 #include "graph/ir/graph.h"
 #include "ops/tuning/contest.h"
@@ -27,6 +28,12 @@ Graph fuse_convolutions(const Graph& graph, const ConvAlgorithms& algorithm_of,
                         bool spares_memory = false);
 // Lets a `Contraction` take its weight and bias in f32, in place of their casts to bf16.
 Graph absorb_casts(const Graph& graph);
+// The input's gradients whose kernels gain by doing the weight's too, each with that.
+std::map<NodeId, NodeId> find_gradient_pairs(const Graph& graph);
+// Makes a `GradientPair` of each.
+Graph pair_gradients(const Graph& graph);
+// Joins each depthwise convolution with its neighbours, where their weights are packed already.
+Graph chain_convolutions(const Graph& graph);
 // Joins the fused ops around a reduction of each row, as in a softmax or a norm, into `RowProgram`
 // ops.
 Graph join_rows(const Graph& graph);

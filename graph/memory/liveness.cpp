@@ -4,6 +4,7 @@
 
 #include "ops/defs/contraction.h"
 #include "ops/defs/fused.h"
+#include "ops/defs/gradient_pair.h"
 #include "ops/defs/row_program.h"
 
 namespace tandem {
@@ -34,6 +35,10 @@ bool can_overwrite(const Graph& graph, const Node& node, ValueId root, ValueId o
     }
     if (const auto* conv = node.op.get_if<Contraction>()) {
       if (!conv->can_overwrite(i, number)) return false;
+      continue;
+    }
+    if (const auto* pair = node.op.get_if<GradientPair>()) {
+      if (!pair->can_overwrite(i, number)) return false;
       continue;
     }
     if (const auto* rows = node.op.get_if<RowProgram>()) {

@@ -11,7 +11,7 @@ Graph simplify(const Graph& graph);
 Graph remove_dead_code(const Graph& graph);
 Graph merge_duplicates(const Graph& graph);
 // Moves an inference batch norm into the weights of the convolution before it.
-Graph fold_batch_norm(const Graph& graph);
+Graph fold_batch_norm(const Graph& graph, bool has_prelude);
 // Makes one copy of several in a row, and lets attention read its operands where they lie.
 Graph compose_rearrangements(const Graph& graph);
 // Makes a view of each copy that changes only how the same memory is read.

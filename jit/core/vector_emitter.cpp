@@ -86,6 +86,11 @@ void VectorEmitter::store(Value value, Value address, DType dtype) const {
   b_.create<LLVM::StoreOp>(narrow(value, dtype), address, size_of(dtype));
 }
 
+void VectorEmitter::store_past_cache(Value value, Value address) const {
+  b_.create<LLVM::StoreOp>(value, address, kAvx512Lanes * sizeof(float), /*isVolatile=*/false,
+                           /*isNonTemporal=*/true);
+}
+
 Value VectorEmitter::byte_of_bit(Value base, Value offset) const {
   TANDEM_CHECK(lanes_ % 8 == 0);
   const Value three = b_.create<arith::ConstantOp>(b_.getI64IntegerAttr(3));

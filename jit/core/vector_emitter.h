@@ -22,6 +22,8 @@ class VectorEmitter {
   // Gives scalars, from neighbouring elements or, for a broadcast, from one.
   mlir::Value load(mlir::Value address, DType dtype, bool is_broadcast) const;
   void store(mlir::Value value, mlir::Value address, DType dtype) const;
+  // For whole cache lines of f32.
+  void store_past_cache(mlir::Value value, mlir::Value address) const;
   // A bool for each lane, from the `offset`th bit after `base`. Both are multiples of 8.
   mlir::Value load_bits(mlir::Value base, mlir::Value offset) const;
   void store_bits(mlir::Value value, mlir::Value base, mlir::Value offset) const;

@@ -39,8 +39,8 @@ constexpr int64_t kCacheLineBytes = 64;
 constexpr int64_t kRowsAhead = 24;
 
 bool is_fetched_ahead(const NestedAccess& access) {
-  return access.operand != kInnerOperand && !access.is_packed && access.column_stride == 1 &&
-         access.row_strides.size() == 1 && access.row_strides[0] != 0;
+  return access.operand != kInnerOperand && !access.is_packed && !access.bypasses_cache &&
+         access.column_stride == 1 && access.row_strides.size() == 1 && access.row_strides[0] != 0;
 }
 
 // The lanes of each loop over the columns, which takes what the one before has left.
@@ -228,6 +228,8 @@ class TileEmitter {
                                             nest_.body[value].type, scalar_type_of(access));
       if (access.is_packed) {
         vectors.store_bits(scalars, *pointer++, at);
+      } else if (access.bypasses_cache) {
+        vectors.store_past_cache(scalars, vectors.address(*pointer++, access.dtype, at));
       } else {
         vectors.store(scalars, vectors.address(*pointer++, access.dtype, at), access.dtype);
       }
@@ -271,7 +273,7 @@ std::string tile_key(const LoopNest& nest, TileData data) {
   for (const NestedAccess& load : nest.loads) key += fmt::format("load {}\n", describe(load));
   key += format_body(nest.body);
   for (const auto& [access, value] : nest.stores) {
-    key += fmt::format("store ${} {}\n", value, describe(access));
+    key += fmt::format("store ${} {} {}\n", value, describe(access), access.bypasses_cache);
   }
   for (const auto& [kind, value, is_integer] : nest.accumulators) {
     key += fmt::format("accumulate ${} {}\n", value, static_cast<int>(kind));

@@ -4,6 +4,8 @@
 
 #include "ops/cpu/conv/converted_copy.h"
 #include "ops/cpu/conv/job.h"
+#include "ops/cpu/conv/lookahead.h"
+#include "ops/cpu/conv/split.h"
 #include "ops/cpu/kernels.h"
 #include "ops/cpu/simd/halves.h"
 #include "ops/cpu/simd/softmax.h"
@@ -61,8 +63,7 @@ struct AttentionPlan {
         keys(op.operands[Attention::kKeys].shape[2]),
         blocks(ceil_div(shape[2], kQueriesInBlock)),
         // The gradient of a head's keys is one task's sum.
-        parts(op.is_gradient() ? 1
-                               : std::min(blocks, ceil_div(4 * threads, shape[0] * key_heads))) {
+        parts(op.is_gradient() ? 1 : conv::even_parts(shape[0] * key_heads, threads, 1, blocks)) {
     const int64_t widest = step_for(std::max(shape[3], op.result().shape[3]));
     const size_t more = op.is_gradient() ? 1 : 0;
     for (size_t i = 0; i < 2 + 2 * more; ++i) by_key.push_back(scratch.add<float>(keys * widest));
@@ -101,7 +102,9 @@ class AttentionTask {
         memory_(args.workspace + thread * plan.scratch.bytes()),
         sample_(task / plan.parts / plan.key_heads),
         key_head_(task / plan.parts % plan.key_heads),
-        blocks_(Range{0, plan.blocks}.share(task % plan.parts, plan.parts)) {}
+        blocks_(Range{0, plan.blocks}.share(task % plan.parts, plan.parts)) {
+    expect_operands();
+  }
 
   void forward() const {
     const Scratch turned_keys =
@@ -158,6 +161,30 @@ class AttentionTask {
   }
 
  private:
+  // A head's rows lie far apart, which the hardware does not foresee. These are this task's
+  // results, and the operands of the next head, which the same thread will probably take.
+  void expect_operands() {
+    const int64_t sharing = p_.shape[1] / p_.key_heads;
+    const bool is_gradient = p_.op.is_gradient();
+    lookahead_.restart(sharing * blocks_.size() * (is_gradient ? 5 : 2));
+    const auto expect = [&](const void* data, const Heads& heads, int64_t sample,
+                            int64_t key_head) {
+      const int64_t size = size_of(p_.dtype);
+      const int64_t first = heads.offset(sample, key_head * heads.shape[1] / p_.key_heads, 0);
+      lookahead_.expect({static_cast<const std::byte*>(data) + first * size, heads.shape[3] * size,
+                         heads.shape[2], heads.place.strides[2] * size});
+    };
+    if (p_.parts > 1) return;
+    for (size_t i = 0; i < args_.outputs.size(); ++i) {
+      expect(args_.outputs[i],
+             is_gradient ? Heads::by_token(p_.op.operands[i].shape) : p_.op.result(), sample_,
+             key_head_);
+    }
+    const int64_t next = sample_ * p_.key_heads + key_head_ + 1;
+    for (size_t i = 0; next < p_.shape[0] * p_.key_heads && i < p_.op.operands.size(); ++i)
+      expect(args_.inputs[i], p_.op.operands[i], next / p_.key_heads, next % p_.key_heads);
+  }
+
   void for_each_block(const auto& visit) const {
     const int64_t sharing = p_.shape[1] / p_.key_heads;
     for (int64_t head = key_head_ * sharing; head < (key_head_ + 1) * sharing; ++head) {
@@ -234,33 +261,33 @@ class AttentionTask {
       segments[count++] = {static_cast<int32_t>(at), static_cast<int32_t>(at * b.step),
                            static_cast<int32_t>(std::min(kDepthInSegment, floats_for(depth) - at))};
     }
-    simd::multiply({.rows = c.rows,
-                    .columns = c.columns,
-                    .segments = {segments, count},
-                    .a = a.data,
-                    .a_step = a.step,
-                    .b = b.data,
-                    .b_step = b.step,
-                    .c = c.data,
-                    .c_step = c.step,
-                    .is_paired = p_.is_paired});
+    lookahead_.multiply({.rows = c.rows,
+                         .columns = c.columns,
+                         .segments = {segments, count},
+                         .a = a.data,
+                         .a_step = a.step,
+                         .b = b.data,
+                         .b_step = b.step,
+                         .c = c.data,
+                         .c_step = c.step,
+                         .is_paired = p_.is_paired});
   }
 
   // sum += a^T b.
   void add_over_queries(const Scratch& a, const Scratch& b, const Scratch& sum) const {
     const simd::Segment all{0, 0, static_cast<int32_t>(floats_for(a.rows))};
-    simd::multiply({.rows = a.columns,
-                    .columns = b.columns,
-                    .segments = {&all, 1},
-                    .a = a.data,
-                    .a_step = a.step,
-                    .is_transposed = true,
-                    .b = b.data,
-                    .b_step = b.step,
-                    .c = sum.data,
-                    .c_step = sum.step,
-                    .accumulates = true,
-                    .is_paired = p_.is_paired});
+    lookahead_.multiply({.rows = a.columns,
+                         .columns = b.columns,
+                         .segments = {&all, 1},
+                         .a = a.data,
+                         .a_step = a.step,
+                         .is_transposed = true,
+                         .b = b.data,
+                         .b_step = b.step,
+                         .c = sum.data,
+                         .c_step = sum.step,
+                         .accumulates = true,
+                         .is_paired = p_.is_paired});
   }
 
   // It has a column for each key that any of the queries sees.
@@ -298,6 +325,7 @@ class AttentionTask {
   int64_t sample_;
   int64_t key_head_;
   Range blocks_;
+  mutable conv::Lookahead lookahead_;
 };
 
 void list_attention(const Problem& problem, const Offer& offer) {

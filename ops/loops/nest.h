@@ -37,6 +37,8 @@ struct NestedAccess {
   int64_t column_stride = 0;
   bool is_packed = false;
   std::optional<Coding> coding;
+  // For a store: a hint for generated code, and a promise that each row fills whole cache lines.
+  bool bypasses_cache = false;
 };
 
 // A running total. Reductions of one value share theirs. It is kept in an f64, which for integers

@@ -16,6 +16,8 @@ constexpr double kClearLead = 1.03;
 // Loops apart have cost more than this in every contest that was tried, and each lengthens
 // start-up.
 constexpr double kLeadWorthAContest = 1.1;
+// About what a layer's two gradients gain by sharing their reads.
+constexpr double kLeadOverAPair = 1.4;
 
 int64_t bytes_moved_by(const std::vector<Entrant>& side) {
   int64_t bytes = 0;
@@ -107,6 +109,10 @@ bool KernelChooser::charge_for_loops(const Problem& timed, std::vector<Trial>& t
     }
     return true;
   };
+  if (timed.would_be_paired && own->seconds < library->seconds * kLeadOverAPair) {
+    return for_libraries(
+        [](Trial& trial) { trial.rejection = "it cannot share a kernel with the other gradient"; });
+  }
   if (entrants.apart.size() == 1) return true;
   if (own->seconds < library->seconds * kLeadWorthAContest) {
     return for_libraries(

@@ -17,16 +17,45 @@ bool is_product(const KernelRecord& kernel) {
 
 std::string name_of(const Source& source) { return layer_of(source) + '\0' + source.phase + '\0'; }
 
-// Shapes are left out: the warnings cover those. A fused convolution's first source is its own, and
-// inference may run a matrix product as a convolution.
-std::string identity(const KernelRecord& kernel) {
-  if (is_product(kernel)) {
-    const bool has_direction = kernel.is_convolution() && kernel.type != kConvolutionType;
-    return name_of(kernel.sources[0]) + (has_direction ? kernel.type : "product");
+// One of the model's ops within a kernel. Only products share a kernel, and its time.
+struct Part {
+  // Shapes are left out: the warnings cover those.
+  std::string identity;
+  std::string algorithm;
+  double share = 1;
+};
+
+// The loops that a chain's links have taken in have no share.
+std::vector<Part> links_of(const KernelRecord& chain, std::string_view algorithms) {
+  std::vector<Part> links;
+  for (const Source& source : chain.sources) {
+    if (source.share == 0) continue;
+    const size_t end = std::min(algorithms.find(kLinkMark), algorithms.size());
+    links.push_back(
+        {name_of(source) + "product", std::string(algorithms.substr(0, end)), source.share});
+    algorithms.remove_prefix(std::min(end + 1, algorithms.size()));
   }
-  std::string key = kernel.type + '\0' + kernel.op.substr(0, kernel.op.find(' ')) + '\0';
-  for (const Source& source : kernel.sources) key += name_of(source);
-  return key;
+  return links;
+}
+
+// A fused convolution's first source is its own, and inference may run a matrix product as a
+// convolution.
+std::vector<Part> parts_of(const KernelRecord& kernel) {
+  const std::string algorithm =
+      kernel.algorithm.substr(kernel.is_fused_convolution() ? kFusedMark.size() : 0);
+  if (!is_product(kernel)) {
+    std::string key = kernel.type + '\0' + kernel.op.substr(0, kernel.op.find(' ')) + '\0';
+    for (const Source& source : kernel.sources) key += name_of(source);
+    return {{key, algorithm}};
+  }
+  if (kernel.op.starts_with(kChainOp)) return links_of(kernel, algorithm);
+  const std::string layer = name_of(kernel.sources[0]);
+  if (kernel.type == kBothGradientsType) {
+    return {{layer + std::string(kInputGradientType), algorithm, 0.5},
+            {layer + std::string(kWeightGradientType), algorithm, 0.5}};
+  }
+  const bool has_direction = kernel.is_convolution() && kernel.type != kConvolutionType;
+  return {{layer + (has_direction ? kernel.type : "product"), algorithm}};
 }
 
 bool saves_memory(const KernelRecord& kernel) {
@@ -43,11 +72,11 @@ bool has_short_floats(const KernelRecord& kernel) {
 
 // The kernels of one profile that have one identity, and how they do their work.
 struct Work {
-  void add(const KernelRecord& kernel) {
+  void add(const KernelRecord& kernel, const Part& part) {
     ++kernels;
-    const size_t mark = kernel.is_fused_convolution() ? kFusedMark.size() : 0;
-    algorithms.insert(kernel.algorithm.substr(mark));
-    if (kernel.is_fused_convolution() && kernel.op.find(',') != std::string::npos)
+    algorithms.insert(part.algorithm);
+    if (kernel.is_fused_convolution() &&
+        (kernel.op.find(',') != std::string::npos || part.share < 1))
       taken_in.insert(kernel.name + '\0' + kernel.op);
     in_place += kernel.is_in_place ? 1 : 0;
     does_save_memory |= saves_memory(kernel);
@@ -66,7 +95,9 @@ using WorkByIdentity = std::unordered_map<std::string, Work>;
 
 WorkByIdentity work_of(const Profile& profile) {
   WorkByIdentity all;
-  for (const KernelRecord& kernel : profile.kernels) all[identity(kernel)].add(kernel);
+  for (const KernelRecord& kernel : profile.kernels) {
+    for (const Part& part : parts_of(kernel)) all[part.identity].add(kernel, part);
+  }
   return all;
 }
 
@@ -106,22 +137,25 @@ std::vector<CauseShares> find_causes(const Profile& own, const Profile& other) {
                                       fuses(own) == fuses(other);
   std::vector<CauseShares> all;
   for (const KernelRecord& kernel : own.kernels) {
-    const std::string key = identity(kernel);
-    const Work& mine = own_work[key];
-    const Work& theirs = other_work[key];
-    const Cause cause = kernel.type == kCommunicationType                  ? Cause::kCommunication
-                        : mine.does_save_memory != theirs.does_save_memory ? Cause::kSavingMemory
-                        : is_product(kernel)
-                            ? cause_of_product(mine, theirs)
-                            : cause_of_other_kernel(kernel, mine, theirs, only_precisions_differ);
-    const auto share_of = [&](double part) {
-      return kernel.seconds() > 0 ? std::min(part / kernel.seconds(), 1.0) : 0;
-    };
-    const double copying = cause == Cause::kUnexplained ? 0 : share_of(kernel.layout_copy);
-    const bool parts = cause == Cause::kConvolutionAlgorithms && mine.taken_in != theirs.taken_in;
-    const double loops = parts ? share_of(kernel.loops) : 0;
-    all.push_back(
-        {{{cause, 1 - copying - loops}, {Cause::kLayoutCopies, copying}, {Cause::kFusion, loops}}});
+    CauseShares& shares = all.emplace_back();
+    for (const auto& [identity, algorithm, share] : parts_of(kernel)) {
+      const Work& mine = own_work[identity];
+      const Work& theirs = other_work[identity];
+      const Cause cause = kernel.type == kCommunicationType                  ? Cause::kCommunication
+                          : mine.does_save_memory != theirs.does_save_memory ? Cause::kSavingMemory
+                          : is_product(kernel)
+                              ? cause_of_product(mine, theirs)
+                              : cause_of_other_kernel(kernel, mine, theirs, only_precisions_differ);
+      const auto share_of = [&](double part) {
+        return kernel.seconds() > 0 ? std::min(part / kernel.seconds(), 1.0) : 0;
+      };
+      const double copying = cause == Cause::kUnexplained ? 0 : share_of(kernel.layout_copy);
+      const bool parts = cause == Cause::kConvolutionAlgorithms && mine.taken_in != theirs.taken_in;
+      const double loops = parts ? share_of(kernel.loops) : 0;
+      shares.insert(shares.end(), {{cause, share * (1 - copying - loops)},
+                                   {Cause::kLayoutCopies, share * copying},
+                                   {Cause::kFusion, share * loops}});
+    }
   }
   return all;
 }

@@ -31,7 +31,7 @@ struct CauseShare {
   double share;
 };
 // The shares sum to 1.
-using CauseShares = std::array<CauseShare, 3>;
+using CauseShares = std::vector<CauseShare>;
 
 // For each kernel of `own`.
 std::vector<CauseShares> find_causes(const Profile& own, const Profile& other);

@@ -157,7 +157,9 @@ class StopFinder {
         (reader.sources[0].phase == "backward" || reader.sources[0].phase == "recompute"))
       return kSaved;
     if (writer.type == kCopyType || reader.type == kCopyType) return kLayout;
-    if (writer.type == "ConvolutionBackwardFilter") return kWeightGradient;
+    if (writer.type == kWeightGradientType ||
+        (writer.type == kBothGradientsType && flow_of(writer.outputs.back()) == &tensor))
+      return kWeightGradient;
     const auto could_fuse = [](const KernelRecord& kernel) {
       return is_loop(kernel) || kernel.is_convolution();
     };

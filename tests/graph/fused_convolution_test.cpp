@@ -2,47 +2,18 @@
 
 #include <cmath>
 
-#include "graph/compile/pipeline.h"
-#include "graph/fusion/fusion.h"
 #include "graph/passes/passes.h"
 #include "graph/run/executable.h"
-#include "integration/api/step_runner.h"
 #include "ops/core/tensor_impl.h"
-#include "ops/cpu/simd/imitated_pairs.h"
 #include "ops/defs/contraction.h"
 #include "ops/defs/functions.h"
 #include "ops/defs/fused.h"
 #include "ops/defs/matmul.h"
-#include "ops/tuning/chooser.h"
 #include "runtime/random.h"
-#include "tests/support/graphs.h"
+#include "tests/graph/fused_convolutions.h"
 
 namespace tandem {
 namespace {
-
-const CompileOptions kJit{.opt_level = kHighestLevel, .fast_run = true};
-
-std::string own_algorithm(const Graph& graph, const Node& node, bool prefers_winograd = true) {
-  if (!problem_of(graph, node).is_tuned()) return {};
-  std::string chosen;
-  KernelTable::global().list(problem_of(graph, node), [&](const Candidate& candidate) {
-    if (KernelTable::global().fuses(candidate.name)) chosen = candidate.name;
-    return chosen.empty() || prefers_winograd;
-  });
-  return chosen;
-}
-
-Graph rewritten(const Function& function, const Tensors& inputs) {
-  IrDump no_dump;
-  return run_part(Part::kRewrite, traced(function, inputs), {.level = kHighestLevel}, no_dump);
-}
-
-Graph fused(const Graph& graph) {
-  Graph result =
-      fuse_convolutions(graph, [&](const Node& node) { return own_algorithm(graph, node); });
-  verify(result);
-  return result;
-}
 
 // The loops over images that no convolution took.
 int64_t count_passes(const Graph& graph, int64_t least_points) {
@@ -51,35 +22,6 @@ int64_t count_passes(const Graph& graph, int64_t least_points) {
     return loop != nullptr && loop->program.points() >= least_points;
   });
 }
-
-class FusedConvolutions : public testing::Test {
- protected:
-  void SetUp() override {
-    // Making a runner adds the JIT's kernels.
-    const StepRunner runner([](TensorSpan) { return Tensors{}; }, kJit);
-    const Tensors inputs{full(nhwc({1, 1, 1, 1}), 0)};
-    const Graph graph = traced([](TensorSpan in) { return Tensors{conv2d(in[0], in[0])}; }, inputs);
-    if (own_algorithm(graph, graph.nodes.back()).empty()) GTEST_SKIP() << "this CPU lacks AVX2";
-  }
-  void TearDown() override { simd::imitated::is_on = false; }
-
-  // Timing would choose by chance on such small problems, so each choice is pinned.
-  static void pin(
-      StepRunner& runner, const Function& function, const Tensors& inputs,
-      const std::function<std::string(const Graph&, const Node&)>& choose =
-          [](const Graph& graph, const Node& node) { return own_algorithm(graph, node); }) {
-    const Graph graph = rewritten(function, inputs);
-    for (const Node& node : graph.nodes) {
-      Problem problem = problem_of(graph, node);
-      if (!problem.is_tuned()) continue;
-      const std::string name = choose(graph, node);
-      for (const bool is_steady : {false, true}) {
-        problem.has_steady_weight = is_steady;
-        runner.policy().remembered[problem.text()] = name;
-      }
-    }
-  }
-};
 
 TEST_F(FusedConvolutions, TakeInBatchNormAndReluBothWays) {
   ResidualStack stack(/*blocks=*/3, /*channels=*/16);
@@ -136,7 +78,8 @@ TEST_F(FusedConvolutions, DepthwiseAndGroupedOnesTakeInTheirNeighboursToo) {
     StepRunner runner(function, kJit);
     pin(runner, function, inputs);
     EXPECT_TRUE(all_close(runner.run(inputs), function(inputs), 2e-5));
-    EXPECT_EQ(runner.kernel_families()["fused"], 8);
+    // Each 1x1 or depthwise layer but the first has one kernel for its two gradients.
+    EXPECT_EQ(runner.kernel_families()["fused"], in_group == 1 ? 6 : 7);
   }
 }
 

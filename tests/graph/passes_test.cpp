@@ -87,6 +87,34 @@ TEST(FoldConstants, LeavesOnlyWhatDependsOnAnInputOrIsLarge) {
   EXPECT_EQ(graph.captures.size(), 1);
 }
 
+Graph fold_on_every_call(const Graph& graph) { return fold_batch_norm(graph, false); }
+
+TEST(FoldBatchNorm, ScalesAWeightBeforeItIsRoundedToBF16) {
+  const Tensor weight = random_normal(nhwc({4, 3, 3, 3}), 2);
+  const Tensor scale = random_uniform(f32({4}), 3, 0.5F, 2);
+  const Tensors inputs{random_normal(nhwc({2, 3, 9, 9}), 1)};
+  for (const Tensor& given : {weight, cast(weight, DType::kBF16)}) {
+    const Function function = [&](TensorSpan in) {
+      const Autocast narrow(DType::kBF16);
+      return Tensors{batch_norm_inference(conv2d(in[0], given), scale, -scale, scale, scale)};
+    };
+    const Graph graph = run_pass(fold_on_every_call, function, inputs, 2e-2);
+    EXPECT_EQ(count_ops(graph, "normalize"), given.dtype() == DType::kF32 ? 0 : 1);
+  }
+}
+
+TEST(FoldBatchNorm, FoldsIntoALargeWeightOnlyIfThatIsDoneOnce) {
+  const Tensor weight = random_normal(nhwc({40, 30, 3, 3}), 2);
+  const Tensor scale = random_uniform(f32({40}), 3, 0.5F, 2);
+  const Graph graph = traced(
+      [&](TensorSpan in) {
+        return Tensors{batch_norm_inference(conv2d(in[0], weight), scale, scale, scale, scale)};
+      },
+      {random_normal(nhwc({1, 30, 4, 4}), 1)});
+  EXPECT_EQ(count_ops(fold_batch_norm(graph, /*has_prelude=*/false), "normalize"), 1);
+  EXPECT_EQ(count_ops(fold_batch_norm(graph, /*has_prelude=*/true), "normalize"), 0);
+}
+
 TEST(FoldBatchNorm, FoldsOnlyIntoAConvolutionWithNoOtherReader) {
   const Tensors inputs{random_normal(nhwc({2, 3, 9, 9}), 1), random_normal(nhwc({4, 3, 3, 3}), 2),
                        random_uniform(f32({4}), 3, 0.5F, 2), random_normal(f32({4}), 4)};
@@ -96,7 +124,7 @@ TEST(FoldBatchNorm, FoldsOnlyIntoAConvolutionWithNoOtherReader) {
       const Tensor normal = batch_norm_inference(y, in[2], in[3], -in[3], in[2]);
       return Tensors{is_shared ? normal + y : normal};
     };
-    const Graph graph = run_pass(fold_batch_norm, function, inputs, 1e-5);
+    const Graph graph = run_pass(fold_on_every_call, function, inputs, 1e-5);
     EXPECT_EQ(count_ops(graph, "normalize"), is_shared ? 1 : 0);
     EXPECT_EQ(count_ops(graph, "conv2d"), 1);
   }

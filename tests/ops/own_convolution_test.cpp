@@ -186,6 +186,29 @@ TEST_P(OwnConvolutions, MatchOneDnnWhenDepthwise) {
   }
 }
 
+TEST_P(OwnConvolutions, MatchOneDnnWhenADepthwiseFilterSlides) {
+  for (uint64_t seed = 0; seed < random_case_count(60); ++seed) {
+    Random random{seed};
+    const int64_t channels = std::array{8, 16, 24, 32, 70, 80, 144, 208}.at(random.below(8));
+    const int64_t taps = 3 + 2 * static_cast<int64_t>(seed % 3);
+    const int64_t stride = taps == 7 ? 1 : 1 + random.below(2);
+    ConvOptions options{.stride = {stride, stride}, .groups = channels};
+    for (int64_t& padding : options.padding) padding = random.below(taps);
+    // Down to images that are smaller than the filter.
+    const auto size = [&](int side) {
+      const int64_t least = taps - options.padding.at(side) - options.padding.at(2 + side);
+      return std::max<int64_t>(least, 1) + random.below(seed % 4 == 0 ? 45 : 10);
+    };
+    const Shape x{1 + random.below(3), channels, size(0), size(1)};
+    const DType dtype = seed % 2 == 0 ? DType::kBF16 : DType::kF32;
+    for (const Problem& problem : all_directions(
+             nhwc(x, dtype), nhwc({channels, 1, taps, taps}, dtype), options, seed % 5 < 2)) {
+      EXPECT_THAT(check(problem, 1 + static_cast<int>(random.below(3))),
+                  testing::ElementsAre("depthwise"));
+    }
+  }
+}
+
 TEST_P(OwnConvolutions, MatchOneDnnWhenGrouped) {
   for (uint64_t seed = 0; seed < random_case_count(50); ++seed) {
     Random random{seed};

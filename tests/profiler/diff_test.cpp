@@ -64,6 +64,29 @@ TEST(Diff, PartsAFusedConvolutionsGainIntoAlgorithmAndFusion) {
   EXPECT_EQ(gain(diff, Cause::kUnexplained), 0);
 }
 
+TEST(Diff, MeetsEachProductOfAKernelThatHasSeveral) {
+  const auto backward = [](const std::string& type, double seconds, const std::string& algorithm) {
+    KernelRecord record = kernel("conv", type, seconds, algorithm);
+    record.sources = {{"conv", "backward"}};
+    return record;
+  };
+  const Diff of_pair =
+      diff_profiles(profile_of({backward("ConvolutionBackwardData", 5, "direct"),
+                                backward("ConvolutionBackwardFilter", 7, "onednn")}),
+                    profile_of({backward("ConvolutionBackward", 8, "fused:direct")}));
+  EXPECT_DOUBLE_EQ(gain(of_pair, Cause::kFusion), 5 - 4);
+  EXPECT_DOUBLE_EQ(gain(of_pair, Cause::kConvolutionAlgorithms), 7 - 4);
+
+  KernelRecord chain = kernel("a", "ConvolutionForward", 8, "fused:depthwise+direct");
+  chain.op = "fused_conv2d_chain conv2d,relu";
+  chain.sources = {{"a", "forward", 0.75}, {"relu", "forward", 0}, {"b", "forward", 0.25}};
+  const Diff of_chain = diff_profiles(profile_of({kernel("a", "ConvolutionForward", 9, "onednn"),
+                                                  kernel("b", "ConvolutionForward", 4, "direct")}),
+                                      profile_of({chain}));
+  EXPECT_DOUBLE_EQ(gain(of_chain, Cause::kConvolutionAlgorithms), 9 - 6);
+  EXPECT_DOUBLE_EQ(gain(of_chain, Cause::kFusion), 4 - 2);
+}
+
 TEST(Diff, TheRoundsGiveEachCauseItsInterval) {
   std::vector<Diff> rounds;
   for (const double seconds : {4, 5, 6}) {

@@ -72,4 +72,11 @@ std::vector<Algorithm> algorithms_for(const Job& job) {
   return all;
 }
 
+Algorithm named_algorithm(const Job& job, std::string_view name) {
+  std::vector<Algorithm> all = algorithms_for(job);
+  const auto found = std::ranges::find(all, name, &Algorithm::name);
+  TANDEM_CHECK(found != all.end());
+  return std::move(*found);
+}
+
 }  // namespace tandem::conv

@@ -6,6 +6,7 @@ namespace tandem::conv {
 
 // All that suit the job. Each name is a family's, and then perhaps a colon and a variant.
 std::vector<Algorithm> algorithms_for(const Job& job);
+Algorithm named_algorithm(const Job& job, std::string_view name);
 
 Algorithm direct_to_target(const Job& job);
 Algorithm direct_to_weight(const Job& job);

@@ -8,10 +8,32 @@ constexpr int64_t kBandFloats = 64 << 10;
 constexpr int64_t kStepFloats = 4 << 10;
 // Neighbouring bands both read the lines between them.
 constexpr int64_t kLeastLines = 7;
+constexpr int64_t kLinesInSlide = 32;
 
-std::optional<int> plain_source(const Job& job) {
-  const bool has_whole_vectors = job.source.chunks.channels % simd::kLanes == 0;
-  return has_whole_vectors ? plain_input(job.source_prologue(), DType::kF32) : std::nullopt;
+// It lacks only what says how the source lies.
+std::optional<simd::Slide> slide_of(const Job& job, const WindowAxis& height,
+                                    const WindowAxis& width) {
+  static_assert(Chunks::kSize == simd::Slide::kChannelsInChunk);
+  const int64_t taps = job.geometry.weight.dim(3);
+  const int64_t last_start = (job.target.width - 1) * width.stride + width.reach.begin;
+  if (job.is_grad_weight() || height.phase_count() * width.phase_count() > 1 ||
+      height.reach.size() != height.most_taps || width.reach.size() != taps ||
+      !simd::Slide::has(taps, width.stride) || width.reach.end <= 0 ||
+      last_start >= job.source.width) {
+    return std::nullopt;
+  }
+  return simd::Slide{.taps = taps,
+                     .stride = width.stride,
+                     .first_column = width.reach.begin,
+                     .source_width = job.source.width,
+                     .target_width = job.target.width,
+                     .tap_step = job.target.chunks.width()};
+}
+
+std::optional<int> plain_source(const Job& job, bool slides) {
+  if (job.source.chunks.channels % simd::kLanes != 0) return std::nullopt;
+  return plain_input(job.source_prologue(),
+                     slides && !job.input_prologue ? job.geometry.weight.dtype() : DType::kF32);
 }
 
 TargetSplit::Limits limits_for(const Job& job, const WindowAxis& height) {
@@ -43,11 +65,16 @@ Bands::Bands(const Job& job)
       width_(job, 1),
       taps_(job.geometry.weight.dim(2) * job.geometry.weight.dim(3)),
       taps_across_(job.geometry.weight.dim(3)),
-      plain_source_(plain_source(job)),
+      slide_(slide_of(job, height_, width_)),
+      plain_source_(plain_source(job, slide_.has_value())),
       pixel_floats_(plain_source_ ? source_.chunks.channels : source_.chunks.width()),
       lines_in_step_(std::max<int64_t>(kStepFloats / line_floats(), 1)),
       split_(job, limits_for(job, height_)) {
   list_runs();
+  if (!slide_) return;
+  slide_->source_step = pixel_floats_;
+  slide_->chunk_step = filter_floats(1);
+  slide_->is_source_bf16 = plain_source_ && job.geometry.weight.dtype() == DType::kBF16;
 }
 
 void Bands::list_runs() {
@@ -96,17 +123,41 @@ std::span<const simd::TapOffset> Bands::line_taps(int64_t line, int64_t first_so
   return room.first(count);
 }
 
+void Bands::slide(Range band, Range lines, int64_t channels, const void* source,
+                  const float* filter, simd::Destination destination) const {
+  std::array<simd::SourceLines, kLinesInSlide> needed;
+  int64_t top = lines.begin / target_.height * source_.height - source_lines(band).begin;
+  int64_t line = lines.begin % target_.height;
+  for (int64_t left = lines.size(); left > 0; left -= kLinesInSlide) {
+    const std::span some = std::span(needed).first(std::min(left, kLinesInSlide));
+    for (simd::SourceLines& each : some) {
+      const int64_t start = line * height_.stride + height_.reach.begin;
+      const Range inside = Range{start, start + height_.most_taps}.within({0, source_.height});
+      each = {{(top + inside.begin) * source_.width * pixel_floats_,
+               (inside.begin - start) * taps_across_ * target_.chunks.width()},
+              inside.size()};
+      if (++line == target_.height) {
+        line = 0;
+        top += source_.height;
+      }
+    }
+    simd::slide_filter(*slide_, some, channels, source, filter, destination);
+    destination.pixel += kLinesInSlide * target_.width;
+  }
+}
+
 PixelLoop Bands::reader(const Job& job) const {
   return {job.source_prologue(), {.row_step = pixel_floats_}, job.compile};
 }
 
-const float* Bands::read(const PixelLoop& reader, const KernelArgs& args, Range band,
-                         Range channels, float* scratch) const {
+const void* Bands::read(const PixelLoop& reader, const KernelArgs& args, Range band, Range channels,
+                        float* scratch) const {
   const Range lines = source_lines(band);
   const int64_t first_pixel = lines.begin * source_.width;
   if (plain_source_) {
-    return static_cast<const float*>(args.inputs[*plain_source_]) + first_pixel * pixel_floats_ +
-           channels.begin;
+    const DType dtype = slide_ && slide_->is_source_bf16 ? DType::kBF16 : DType::kF32;
+    return static_cast<const std::byte*>(args.inputs[*plain_source_]) +
+           (first_pixel * pixel_floats_ + channels.begin) * size_of(dtype);
   }
   if (lines.size() > 0)
     reader.run(args, first_pixel, lines.size() * source_.width, channels, scratch);

@@ -1,5 +1,5 @@
 // For depthwise convolutions: a block is a band of whole target lines, taken a chunk of channels at
-// a time. Taps that fall outside the source are left out, so it needs no padding, and a plain f32
+// a time. Taps that fall outside the source are left out, so it needs no padding, and a plain
 // source is read where it lies.
 #pragma once
 
@@ -46,10 +46,18 @@ class Bands {
     }
   }
 
+  // Whether the filter suits `slide`, which is faster than taking the lines one by one.
+  bool slides() const { return slide_.has_value(); }
+  // `source` is what `read` gave for the band.
+  void slide(Range band, Range lines, int64_t channels, const void* source, const float* filter,
+             simd::Destination destination) const;
+  bool reads_in_place() const { return plain_source_.has_value(); }
+
   PixelLoop reader(const Job& job) const;
   // Gives the source of a band, which it puts in `scratch` only if it has to.
-  const float* read(const PixelLoop& reader, const KernelArgs& args, Range band, Range channels,
-                    float* scratch) const;
+  // Only that of a slide may be bf16.
+  const void* read(const PixelLoop& reader, const KernelArgs& args, Range band, Range channels,
+                   float* scratch) const;
 
  private:
   int64_t line_floats() const { return target_.width * target_.chunks.width(); }
@@ -64,6 +72,7 @@ class Bands {
   WindowAxis width_;
   int64_t taps_;
   int64_t taps_across_;
+  std::optional<simd::Slide> slide_;
   // The input that is the source as it lies, if any.
   std::optional<int> plain_source_;
   // From one source pixel to the next.

@@ -1,15 +1,20 @@
 // A depthwise convolution, forward and for the input's gradient.
 #include "ops/cpu/conv/algorithms.h"
-#include "ops/cpu/conv/bands.h"
+#include "ops/cpu/conv/depthwise_sums.h"
+#include "ops/cpu/conv/finisher.h"
 #include "ops/cpu/conv/target_tasks.h"
 
 namespace tandem::conv {
 namespace {
 
+// Scratch memory has room for one. Without it, longer runs of a pixel's channels are read faster.
+constexpr int64_t kChunksInPlace = 2;
+
 struct Plan {
   explicit Plan(Job given) : job(std::move(given)), bands(job), split(bands.split()) {
     source = scratch.add<float>(bands.source_floats());
     sums = scratch.add<float>(bands.step_floats());
+    if (job.input_prologue) weight_sums.emplace(job, bands, scratch, workspace);
     tasks = {job, split.tasks(), packed_floats(), scratch, workspace};
   }
 
@@ -38,6 +43,7 @@ struct Plan {
   Space::Piece<float> source, sums;
 
   Space workspace;
+  std::optional<DepthwiseSums> weight_sums;
   TargetTasks tasks;
 };
 
@@ -47,36 +53,66 @@ class Depthwise final : public Kernel, Plan {
       : Plan(plan),
         reader_(bands.reader(job)),
         epilogue_(*job.op.epilogue, {.row_step = job.target.chunks.width(), .bias = job.op.bias},
-                  job.compile) {}
+                  job.compile),
+        finisher_(bands.slides() && !weight_sums ? Finisher::of(job) : std::nullopt) {
+    if (weight_sums) {
+      input_reader_.emplace(*job.input_prologue,
+                            PixelLoop::Options{.row_step = job.target.chunks.width()}, job.compile);
+    }
+  }
 
   void run(const KernelArgs& args) override {
-    tasks.run(static_cast<const Plan&>(*this), epilogue_, args,
-              [&](const TargetTasks::Context& context) {
-                const auto& [blocks, chunks] = context.task;
-                for (int64_t block = blocks.begin; block < blocks.end; ++block) {
-                  for (int64_t chunk = chunks.begin; chunk < chunks.end; ++chunk)
-                    run_band(context, split.block(block), chunk);
-                }
-              });
+    const int64_t at_once = finisher_ && bands.reads_in_place() ? kChunksInPlace : 1;
+    if (weight_sums) weight_sums->clear(args);
+    tasks.run(
+        static_cast<const Plan&>(*this), epilogue_, args, [&](const TargetTasks::Context& context) {
+          const auto& [blocks, chunks] = context.task;
+          for (int64_t block = blocks.begin; block < blocks.end; ++block) {
+            for (int64_t chunk = chunks.begin; chunk < chunks.end; chunk += at_once)
+              run_band(context, split.block(block), Range{chunk, chunk + at_once}.within(chunks));
+          }
+        });
+    if (weight_sums) weight_sums->finish(bands, args, args.outputs.back());
   }
 
  private:
-  void run_band(const TargetTasks::Context& context, Range band, int64_t chunk) const {
-    const Range channels = job.target.chunks[chunk];
-    const float* from =
+  void run_band(const TargetTasks::Context& context, Range band, Range chunks) const {
+    const Range channels = job.target.chunks.of(chunks);
+    const void* from =
         bands.read(reader_, context.args, band, channels, source.in(context.scratch));
-    const float* filter = context.filter + bands.filter_floats(chunk);
+    const float* filter = context.filter + bands.filter_floats(chunks.begin);
+    if (finisher_) {
+      const simd::Finish finish = finisher_->bound_to(context.args);
+      bands.slide(band, band, channels.size(), from, filter,
+                  {&finish, band.begin * job.target.width, channels.begin});
+      return;
+    }
     float* to = sums.in(context.scratch);
+    const simd::Finish store{.target = to, .pixel_step = job.target.chunks.width()};
+    if (weight_sums) weight_sums->start_band(context.scratch);
     bands.for_each_step(band, [&](Range lines, Range pixels) {
-      bands.for_each_line(band, lines, channels, [&](const simd::DepthwiseLine& line, int64_t at) {
-        simd::filter_line(line, from, filter, to + at);
-      });
+      if (weight_sums) {
+        weight_sums->add_lines(bands, *input_reader_, context.args, band, lines, channels,
+                               static_cast<const float*>(from), context.scratch);
+      }
+      if (bands.slides()) {
+        bands.slide(band, lines, channels.size(), from, filter, {&store});
+      } else {
+        bands.for_each_line(
+            band, lines, channels, [&](const simd::DepthwiseLine& line, int64_t at) {
+              simd::filter_line(line, static_cast<const float*>(from), filter, to + at);
+            });
+      }
       epilogue_.run(context.args, pixels.begin, pixels.size(), channels, to, context.totals);
     });
+    if (weight_sums)
+      weight_sums->end_band(context.args, context.run, chunks.begin, context.scratch);
   }
 
   PixelLoop reader_;
+  std::optional<PixelLoop> input_reader_;
   PixelLoop epilogue_;
+  std::optional<Finisher> finisher_;
 };
 
 }  // namespace

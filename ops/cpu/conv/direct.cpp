@@ -1,6 +1,8 @@
 // The direct algorithm, forward and for the input's gradient: a matrix product with a row for each
 // target pixel.
 #include "ops/cpu/conv/algorithms.h"
+#include "ops/cpu/conv/finisher.h"
+#include "ops/cpu/conv/pointwise_sums.h"
 #include "ops/cpu/conv/target_tasks.h"
 #include "ops/cpu/conv/weights.h"
 #include "ops/cpu/conv/windows.h"
@@ -14,6 +16,7 @@ constexpr int64_t kPixelsInBlock = 96;
 constexpr int64_t kChunksInPass = 4;
 constexpr int64_t kMostPanels = 16;
 constexpr int64_t kLeastPanels = 2;
+constexpr int64_t kPixelsForWeights = 4;
 // These share little of their source.
 constexpr int64_t kMostGroupedPanels = 2;
 constexpr int64_t kResidentFilterFloats = 32 << 10;
@@ -26,7 +29,10 @@ TargetSplit::Limits limits_for(const Job& job) {
   const bool is_thin = job.source.chunks.count() + job.target.chunks.count() <= kChunksInPass;
   return {job.target.pixels(),
           pixels * cache_factor() * std::max<int64_t>(Chunks::kSize / width, is_thin ? 2 : 1),
-          pixels, is_grouped ? kMostGroupedPanels : kMostPanels, is_grouped ? 1 : kLeastPanels};
+          pixels,
+          is_grouped ? kMostGroupedPanels : kMostPanels,
+          is_grouped ? 1 : kLeastPanels,
+          kPixelsForWeights};
 }
 
 // A 1x1 filter reads a source that needs no prologue where it lies.
@@ -55,14 +61,18 @@ struct Plan {
     const int64_t pixels = split.most_units();
     sum_floats = (pixels | 1) * job.target.chunks.width();
     source = scratch.add<float>(in_place ? 0 : most_chunks() * windows.chunk_floats());
-    sums = scratch.add<float>((passes > 1 ? split.most_panels() : 1) * sum_floats);
+    sums = scratch.add<float>(slots() * sum_floats);
     strips = scratch.add<Windows::Strip>(2 * windows.most_strips());
     rows = scratch.add<int32_t>(2 * pixels);
     segments = scratch.add<simd::Segment>(most_chunks() * weights.taps());
+    if (job.input_prologue)
+      weight_sums.emplace(job, split, slots(), most_chunks(), scratch, workspace);
 
     tasks = {job, split.tasks(), packed_floats(), scratch, workspace};
   }
 
+  // The panels whose sums a task holds at once.
+  int64_t slots() const { return passes > 1 ? split.most_panels() : 1; }
   int64_t most_chunks() const { return ceil_div(task_chunks, passes); }
   int64_t chunk_step() const { return in_place ? Chunks::kSize : windows.chunk_floats(); }
   int64_t pixel_step() const {
@@ -96,6 +106,7 @@ struct Plan {
   Space::Piece<simd::Segment> segments;
 
   Space workspace;
+  std::optional<PointwiseSums> weight_sums;
   TargetTasks tasks;
 };
 
@@ -106,11 +117,16 @@ class Direct final : public Kernel, Plan {
         first_reader_(windows.reader(job, {})),
         other_reader_(windows.reader(job, {.is_private = true})),
         epilogue_(*job.op.epilogue, {.row_step = job.target.chunks.width(), .bias = job.op.bias},
-                  job.compile) {}
+                  job.compile) {
+    if (windows.height().phase_count() * windows.width().phase_count() == 1)
+      finisher_ = Finisher::of(job);
+    if (weight_sums) input_reader_ = weight_sums->reader(job);
+  }
 
   void run(const KernelArgs& args) override {
     tasks.run(static_cast<const Plan&>(*this), epilogue_, args,
               [&](const TargetTasks::Context& context) { Worker(*this, context).run(); });
+    if (weight_sums) weight_sums->finish(args, args.outputs.back());
   }
 
  private:
@@ -121,9 +137,12 @@ class Direct final : public Kernel, Plan {
           args_(context.args),
           filter_(context.filter),
           task_(context.task),
+          run_(context.run),
           reader_(task_.panels.begin == 0 ? k_.first_reader_ : k_.other_reader_),
           scratch_(context.scratch),
-          totals_(context.totals) {}
+          totals_(context.totals) {
+      if (k_.finisher_) finish_ = k_.finisher_->bound_to(args_);
+    }
 
     void run() {
       for (int64_t block = task_.blocks.begin; block < task_.blocks.end; ++block) {
@@ -210,18 +229,30 @@ class Direct final : public Kernel, Plan {
       return {filter_ + first, (end - first) * int64_t{sizeof(float)}};
     }
 
+    void expect_target(int64_t block) {
+      const Range pixels = k_.split.block(block);
+      for (int64_t panel = task_.panels.begin; panel < task_.panels.end; ++panel) {
+        k_.epilogue_.expect(args_, pixels.begin, pixels.size(), k_.job.target.chunks[panel],
+                            lookahead_);
+      }
+    }
+
     // In the order of need: this block's epilogue, and the next source.
     void expect_after(int64_t block, int64_t pass) {
-      lookahead_.restart(task_.panels.size() * products_in_panel());
+      const int64_t for_weight = k_.weight_sums ? k_.weight_sums->products(chunks_of(pass)) : 0;
+      lookahead_.restart(task_.panels.size() * (products_in_panel() + for_weight));
       if (++pass == k_.passes) {
-        const Range pixels = k_.split.block(block);
-        for (int64_t panel = task_.panels.begin; panel < task_.panels.end; ++panel) {
-          k_.epilogue_.expect(args_, pixels.begin, pixels.size(), k_.job.target.chunks[panel],
-                              lookahead_);
-        }
+        if (!finish_) expect_target(block);
         pass = 0;
         if (++block == task_.blocks.end) return;
       }
+      if (k_.input_reader_ && pass == 0) {
+        const Range pixels = k_.split.block(block);
+        k_.input_reader_->expect(args_, pixels.begin, pixels.size(),
+                                 k_.job.target.chunks.of(task_.panels), lookahead_);
+      }
+      // A finish needs its images as soon as the products start.
+      if (finish_ && pass + 1 == k_.passes) expect_target(block);
       const std::span strips =
           k_.windows.cut(k_.split.block(block), k_.strips.in(scratch_) + k_.windows.most_strips());
       k_.windows.expect(reader_, args_, strips, k_.job.source.chunks.of(chunks_of(pass)),
@@ -248,11 +279,21 @@ class Direct final : public Kernel, Plan {
       const bool is_last = pass + 1 == k_.passes;
       const int64_t next_pass = is_last ? 0 : pass + 1;
       const float* source = read_source(pixels, chunks);
+      const simd::Finish* finish = is_last && finish_ ? &*finish_ : nullptr;
 
       expect_after(block, pass);
+      PointwiseSums::Source of_output{source, chunks, k_.chunk_step(), k_.pixel_step(),
+                                      pixels.size()};
+      if (k_.weight_sums) of_output = k_.weight_sums->prepared(of_output, scratch_);
       for (int64_t panel = task_.panels.begin; panel < task_.panels.end; ++panel) {
-        float* sums =
-            k_.sums.in(scratch_) + (k_.passes > 1 ? panel - task_.panels.begin : 0) * k_.sum_floats;
+        const int64_t slot = k_.passes > 1 ? panel - task_.panels.begin : 0;
+        float* sums = k_.sums.in(scratch_) + slot * k_.sum_floats;
+        if (const std::optional<PointwiseSums>& of_weight = k_.weight_sums) {
+          if (pass == 0)
+            of_weight->read_input(*k_.input_reader_, args_, pixels, panel, slot, scratch_);
+          of_weight->add(args_, of_output, {run_, panel, slot, block == task_.blocks.begin},
+                         scratch_, lookahead_);
+        }
         Region next = panel + 1 < task_.panels.end ? filter_region(panel + 1, pass)
                                                    : filter_region(task_.panels.begin, next_pass);
         const int64_t part = ceil_div(next.bytes, products_in_panel());
@@ -272,12 +313,13 @@ class Direct final : public Kernel, Plan {
                                  .c_rows = phase_count() == 1 ? nullptr : sum_rows() + rows.begin,
                                  .c_step = panels.width(),
                                  .accumulates = pass > 0,
-                                 .is_paired = k_.job.pairs_channels},
+                                 .is_paired = k_.job.pairs_channels,
+                                 .destination = {finish, pixels.begin, band.begin}},
                                 {{next.data, part}});
             next.data = static_cast<const std::byte*>(next.data) + part;
           }
         });
-        if (is_last) {
+        if (is_last && finish == nullptr) {
           k_.epilogue_.run(args_, pixels.begin, pixels.size(), panels[panel], sums, totals_);
         }
       }
@@ -287,9 +329,11 @@ class Direct final : public Kernel, Plan {
     const KernelArgs& args_;
     const float* filter_;
     TargetSplit::Task task_;
+    int64_t run_;
     const LineLoop& reader_;
     std::byte* scratch_;
     double* totals_;
+    std::optional<simd::Finish> finish_;
     std::span<const Windows::Strip> strips_;
     std::array<Range, kMostStride * kMostStride> phase_rows_;
     Lookahead lookahead_;
@@ -298,7 +342,9 @@ class Direct final : public Kernel, Plan {
   // Only the first group of panels stores what the prologue leaves for later ops.
   LineLoop first_reader_;
   LineLoop other_reader_;
+  std::optional<PixelLoop> input_reader_;
   PixelLoop epilogue_;
+  std::optional<Finisher> finisher_;
 };
 
 }  // namespace

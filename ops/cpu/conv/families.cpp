@@ -1,19 +1,14 @@
 #include "ops/cpu/conv/families.h"
 
 #include "ops/cpu/conv/algorithms.h"
+#include "ops/cpu/conv/chain.h"
 #include "ops/cpu/kernels.h"
+#include "ops/defs/gradient_pair.h"
 #include "ops/defs/matmul.h"
 #include "runtime/buffer.h"
 
 namespace tandem {
 namespace {
-
-conv::Algorithm named_algorithm(const conv::Job& job, std::string_view name) {
-  std::vector<conv::Algorithm> all = conv::algorithms_for(job);
-  const auto found = std::ranges::find(all, name, &conv::Algorithm::name);
-  TANDEM_CHECK(found != all.end());
-  return std::move(*found);
-}
 
 conv::Job plain_job(const Op& op, TypeSpan in, int threads) {
   return {Contraction::around(op, in), threads};
@@ -90,15 +85,30 @@ void add_own_convolutions(KernelTable& table) {
 }
 
 KernelFamily fused_convolution_family(std::string name, TileCompiler compile) {
-  return {std::move(name), DeviceKind::kCpu, is_one_of<Contraction>,
+  return {std::move(name), DeviceKind::kCpu, is_one_of<Contraction, Chain, GradientPair>,
           [compile = std::move(compile)](const Problem& problem, const Offer& offer) {
-            const auto& op = problem.op.get<Contraction>();
-            offer(candidate_of(named_algorithm({op, problem.threads, compile}, op.algorithm),
-                               op.algorithm));
+            if (const auto* chain = problem.op.get_if<Chain>()) {
+              offer(conv::chain_candidate(*chain, problem.threads, compile));
+              return;
+            }
+            const auto* pair = problem.op.get_if<GradientPair>();
+            conv::Job job(pair != nullptr ? pair->of_input : problem.op.get<Contraction>(),
+                          problem.threads, compile);
+            if (pair != nullptr) job.input_prologue = pair->of_weight.prologues[1];
+            offer(candidate_of(conv::named_algorithm(job, job.op.algorithm), job.op.algorithm));
           }};
 }
 
 bool has_storing_prologue(std::string_view algorithm) { return algorithm == "direct"; }
+
+bool can_sum_weight_gradient(const Contraction& of_input) {
+  // A task's sums stay in the second-level cache, beside the weight.
+  constexpr int64_t kMostWeights = 64 << 10;
+  const ConvGeometry geometry(of_input.conv, of_input.conv_inputs);
+  return of_input.algorithm == "depthwise" ||
+         (of_input.algorithm == "direct" && reads_pixels_once(geometry) &&
+          geometry.weight.elements() <= kMostWeights);
+}
 
 PackWeight weight_packing(const Contraction& fused) {
   const conv::Job job = plain_job(fused.conv, fused.conv_inputs, cpu_threads());

@@ -81,6 +81,9 @@ struct Job {
   TileCompiler compile;
   // Scratch memory holds the source as pairs of channels, and `source` counts those.
   bool pairs_channels = false;
+  // If set, the kernel of an input's gradient sums the weight's too, into its last output. This
+  // gives the convolution's input.
+  std::optional<LoopProgram> input_prologue;
 };
 
 // CPUs with AVX-512 have a second-level cache of 1 MiB or more, and many others half of that.

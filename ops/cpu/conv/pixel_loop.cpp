@@ -72,6 +72,15 @@ bool is_plain_copy(const LoopProgram& program) {
          from.strides == to.strides;
 }
 
+// A store past the caches saves reading the line first. That gained nothing for bf16, and has been
+// measured only on AMD's CPUs.
+bool may_stream(const Access& store, const Shape& extents) {
+  constexpr int64_t kLeastElements = 4 << 20;
+  return !is_inner(store) && !store.is_packed && store.dtype == DType::kF32 &&
+         store.strides == Shape{extents[1], 1} && extents[1] % simd::kLanes == 0 &&
+         extents[0] * extents[1] >= kLeastElements && __builtin_cpu_is("amd") != 0;
+}
+
 // Only the thread that launched the kernel has the observer, and it stands for the others. The
 // clock would slow so short a call, so a few of them, at random, are timed for all.
 void run_observed(const TileFunction& function, const Tile& args, Observer& observer) {
@@ -105,11 +114,16 @@ PixelLoop::PixelLoop(const LoopProgram& program, const Options& options,
   for (const Access& load : adapted.loads)
     operands_.push_back({load, false, bytes_before(load, 8)});
   for (const auto& [store, value] : adapted.stores) {
-    operands_.push_back({store, true, bytes_before(store, 8)});
+    operands_.push_back({store, true, bytes_before(store, 8), may_stream(store, program.extents)});
   }
   nest_ = std::make_shared<const LoopNest>(nest_of(adapted, options.pixel_step));
   if (!is_plain_copy(program)) {
     function_ = compile_with_unpacking(nest_, Chunks::kSize, compile);
+    if (std::ranges::none_of(operands_, &Operand::may_stream)) return;
+    auto streaming = std::make_shared<LoopNest>(*nest_);
+    for (size_t i = 0; i < streaming->stores.size(); ++i)
+      streaming->stores[i].access.bypasses_cache = operands_[adapted.loads.size() + i].may_stream;
+    streaming_function_ = compile_with_unpacking(streaming, Chunks::kSize, compile);
     return;
   }
   const NestedAccess& from = nest_->loads[0];
@@ -125,6 +139,16 @@ void PixelLoop::run(const KernelArgs& args, int64_t first_pixel, int64_t pixels,
     run_chunk(args, first_pixel, pixels, {first, std::min(first + Chunks::kSize, channels.end)},
               inner + (first - channels.begin) / 2, totals);
   }
+}
+
+// A caller's memory may start anywhere, and an output that replaces an input is in cache already.
+bool PixelLoop::streams(const KernelArgs& args) const {
+  return streaming_function_ && std::ranges::all_of(operands_, [&](const Operand& operand) {
+           if (!operand.may_stream) return true;
+           const void* data = args.outputs[operand.access.operand];
+           return reinterpret_cast<uintptr_t>(data) % (simd::kLanes * sizeof(float)) == 0 &&
+                  std::ranges::count(args.inputs, data) == 0;
+         });
 }
 
 void PixelLoop::run_chunk(const KernelArgs& args, int64_t first_pixel, int64_t pixels,
@@ -148,7 +172,8 @@ void PixelLoop::run_chunk(const KernelArgs& args, int64_t first_pixel, int64_t p
                     channels.size(),
                     first_elements.data()};
     Observer* observer = current_observer();
-    observer != nullptr ? run_observed(function_, tile, *observer) : function_(tile);
+    const TileFunction& function = streams(args) ? streaming_function_ : function_;
+    observer != nullptr ? run_observed(function, tile, *observer) : function(tile);
   } else {
     const bool has_bias = options_.bias != Contraction::kAbsent;
     (*copy_)(pointers[0], pointers[operands_.size() - 1], pixels, channels.size(),
@@ -161,7 +186,8 @@ void PixelLoop::expect(const KernelArgs& args, int64_t first_pixel, int64_t pixe
   channels = unpaired(channels);
   for (auto operand = operands_.begin(); operand != operands_.end(); ++operand) {
     const Shape& strides = operand->access.strides;
-    if (operand->is_inner() || operand->access.coding || strides[0] == 0 || strides[1] == 0)
+    if (operand->is_inner() || operand->access.coding || strides[0] == 0 || strides[1] == 0 ||
+        (operand->may_stream && streams(args)))
       continue;
     const std::byte* data = operand->at(args, first_pixel, channels.begin);
     const auto is_same = [&](const Operand& other) {

@@ -47,6 +47,7 @@ class PixelLoop {
  private:
   void run_chunk(const KernelArgs& args, int64_t first_pixel, int64_t pixels, Range channels,
                  float* inner, double* totals) const;
+  bool streams(const KernelArgs& args) const;
   Range unpaired(Range channels) const {
     return options_.is_paired ? Range{2 * channels.begin, 2 * channels.end} : channels;
   }
@@ -55,6 +56,8 @@ class PixelLoop {
     Access access;
     bool is_output;
     int64_t element_bits;
+    // It is so large that its next reader will not find it in any cache.
+    bool may_stream = false;
 
     int64_t bytes(int64_t elements) const { return elements * element_bits >> 3; }
     bool is_inner() const { return access.operand == Contraction::kInner; }
@@ -68,6 +71,8 @@ class PixelLoop {
   // A plain copy needs no generated code.
   std::optional<ConvertedCopy> copy_;
   TileFunction function_;
+  // If any output `may_stream`: the same, but that those are written past the caches.
+  TileFunction streaming_function_;
 };
 
 // Moves runs of pixels from or to the lines of an image. Outside it, it reads zeros and writes

@@ -14,6 +14,13 @@ int64_t tasks_per_thread(const Job& job) {
   return std::clamp<int64_t>(elements / job.threads / kLeastElementsInTask, 1, kTasksPerThread);
 }
 
+int64_t widest_group(const Chunks& panels, int64_t groups) {
+  int64_t widest = 0;
+  for (int64_t group = 0; group < groups; ++group)
+    widest = std::max(widest, panels.of(Range{0, panels.count()}.share(group, groups)).size());
+  return widest;
+}
+
 }  // namespace
 
 int64_t even_parts(int64_t groups, int threads, int64_t wanted, int64_t most) {
@@ -43,9 +50,23 @@ TargetSplit::TargetSplit(const Job& job, const Limits& limits)
   while (panel_groups < panels && wants_more()) {
     panel_groups = std::min(2 * panel_groups, panels);
   }
-  const int64_t wanted = std::min(ceil_div(units, limits.most_in_block),
-                                  ceil_div(job.threads * tasks_per_thread(job), panel_groups));
-  runs = even_parts(panel_groups, job.threads, wanted, units);
+  const auto runs_with = [&](int64_t groups) {
+    const int64_t wanted = std::min(ceil_div(units, limits.most_in_block),
+                                    ceil_div(job.threads * tasks_per_thread(job), groups));
+    return even_parts(groups, job.threads, wanted, units);
+  };
+  const auto time_with = [&](int64_t groups) {
+    const int64_t parts = runs_with(groups);
+    return ceil_div(groups * parts, job.threads) * widest_group(job.target.chunks, groups) *
+           (ceil_div(units, parts) + *limits.units_for_weights);
+  };
+  if (const int64_t fewer = ceil_div(panel_groups, 2);
+      limits.units_for_weights && fewer * limits.most_panels >= panels &&
+      panel_groups * runs_with(panel_groups) <= job.threads &&
+      time_with(fewer) < time_with(panel_groups)) {
+    panel_groups = fewer;
+  }
+  runs = runs_with(panel_groups);
   blocks = std::min(round_up(ceil_div(units, limits.most_in_block), runs), units);
 }
 

@@ -22,6 +22,9 @@ struct TargetSplit {
     // only to leave no thread idle.
     int64_t most_panels;
     int64_t least_panels;
+    // Reading a panel's weights takes as long as this many units do. If that is known, tasks may
+    // share the weights in order to be of one size.
+    std::optional<int64_t> units_for_weights;
   };
   struct Task {
     Range blocks;

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <xmmintrin.h>
+
 #include "ops/cpu/conv/pixel_loop.h"
 #include "ops/cpu/conv/split.h"
 #include "runtime/threads.h"
@@ -13,6 +15,7 @@ class TargetTasks {
   struct Context {
     const KernelArgs& args;
     TargetSplit::Task task;
+    int64_t run;
     const float* filter;
     std::byte* scratch;
     double* totals;
@@ -38,8 +41,10 @@ class TargetTasks {
     parallel_for(plan.job.threads, plan.split.tasks(), [&](int64_t task, int thread) {
       double* totals = totals_.in(args.workspace) + task * total_count_;
       epilogue.clear_totals(totals);
-      run_task(Context{args, plan.split[task], filter,
+      run_task(Context{args, plan.split[task], plan.split.run_of(task), filter,
                        scratches_.in(args.workspace) + thread * scratch_bytes_, totals});
+      // Stores that bypass the caches are not ordered with the others.
+      _mm_sfence();
     });
     epilogue.finish_totals(args, totals_.in(args.workspace), plan.split.tasks());
   }

@@ -93,7 +93,7 @@ class Winograd final : public Kernel, Plan {
 
  private:
   void run_task(const TargetTasks::Context& context) const {
-    const auto& [args, task, filter, memory, task_totals] = context;
+    const auto& [args, task, run, filter, memory, task_totals] = context;
     const Chunks& chunks = job.source.chunks;
     const Chunks& panels = job.target.chunks;
     float* products = planes.in(memory);

@@ -11,18 +11,16 @@
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
+#include "ops/cpu/simd/tile_of_sums.h"
+
 HWY_BEFORE_NAMESPACE();
 namespace tandem::simd::HWY_NAMESPACE {
 namespace {
 
-namespace hn = hwy::HWY_NAMESPACE;
-using Floats = hn::ScalableTag<float>;
-using Vector = hn::Vec<Floats>;
-
-constexpr int64_t kWidth = hn::MaxLanes(Floats());
 // A tile's sums stay in registers, beside one tap of the filter.
 constexpr int kMostVectors = kWidth == 16 ? 4 : 2;
 constexpr int kMostPixels = 6;
+constexpr uint32_t kMostSliding = 8;
 
 template <int kPixels, int kVectors>
 HWY_NOINLINE void filter_tile(const DepthwiseLine& line, const PixelRun& run, const float* source,
@@ -68,6 +66,113 @@ void filter_vectors(const DepthwiseLine& line, const float* source, const float*
           line, run, source + pixel * line.source_step, filter,
           target + run.target + pixel * line.target_step);
     }
+  }
+}
+
+struct SlidingTask {
+  const Slide& slide;
+  std::span<const SourceLines> lines;
+  const void* source;
+  const float* filter;
+  const Destination& destination;
+  int64_t channels;
+};
+
+template <int kTaps, int kStride, int kPixels, int kVectors>
+HWY_INLINE void add_windows(TileOfSums<kPixels, kVectors>& sums, const Slide& slide,
+                            const SourceLines& lines, const auto* source, const float* filter,
+                            int64_t column) {
+  constexpr int kSpan = (kPixels - 1) * kStride + kTaps;
+  const int64_t start = slide.first_column + column * kStride;
+  const int64_t step = slide.source_step;
+  const int64_t first_inside = -start;
+  const int64_t first_beyond = slide.source_width - start;
+  TapOffset down = lines.first;
+  for (int64_t left = lines.count; left > 0; --left) {
+    Vector factors[kTaps][kVectors];
+#pragma GCC unroll 14
+    for (int i = 0; i < kTaps * kVectors; ++i) {
+      factors[i / kVectors][i % kVectors] =
+          load(filter + down.filter + i / kVectors * slide.tap_step + i % kVectors * kWidth);
+    }
+    int64_t offset = down.source + start * step;
+#pragma GCC unroll 20
+    for (int at = 0; at < kSpan; ++at, offset += step) {
+      // Left alone, GCC works out every pixel's address beforehand, and keeps them in memory.
+      asm("" : "+r"(offset));
+      if ((at < kTaps - 1 && at < first_inside) || (at > kSpan - kTaps && at >= first_beyond))
+        continue;
+#pragma GCC unroll 2
+      for (int v = 0; v < kVectors; ++v) {
+        const Vector value = load(source + offset + v * kWidth);
+#pragma GCC unroll 8
+        for (int p = 0; p < kPixels; ++p) {
+          if (const int tap = at - p * kStride; tap >= 0 && tap < kTaps)
+            add_product<false>(sums.at(p, v), value, factors[tap][v]);
+        }
+      }
+    }
+    down = {down.source + slide.source_width * step, down.filter + kTaps * slide.tap_step};
+  }
+}
+
+template <int kPixels, int kVectors>
+HWY_INLINE void slide_tile(const SlidingTask& task, int64_t line, int64_t column, int64_t channel) {
+  const Slide& slide = task.slide;
+  const SourceLines& lines = task.lines[line];
+  const float* filter = task.filter + channel / Slide::kChannelsInChunk * slide.chunk_step +
+                        channel % Slide::kChannelsInChunk;
+  TileOfSums<kPixels, kVectors> sums;
+  const auto add_from = [&](const auto* source) TANDEM_INLINED {
+    if (slide.taps == 3 && slide.stride == 1)
+      return add_windows<3, 1>(sums, slide, lines, source, filter, column);
+    if (slide.taps == 3) return add_windows<3, 2>(sums, slide, lines, source, filter, column);
+    if (slide.taps == 7) return add_windows<7, 1>(sums, slide, lines, source, filter, column);
+    if (slide.stride == 1) return add_windows<5, 1>(sums, slide, lines, source, filter, column);
+    add_windows<5, 2>(sums, slide, lines, source, filter, column);
+  };
+  if (slide.is_source_bf16) {
+    add_from(static_cast<const Half*>(task.source) + channel);
+  } else {
+    add_from(static_cast<const float*>(task.source) + channel);
+  }
+  const Destination& first = task.destination;
+  sums.finish(
+      {first.finish, first.pixel + line * slide.target_width + column, first.channel + channel},
+      task.channels - channel);
+}
+
+// Goes down the lines, so that those which their windows share are still in the first-level cache.
+template <int kPixels, int kVectors>
+HWY_NOINLINE void slide_down(const SlidingTask& task, int64_t column, int64_t first, int64_t end) {
+  for (int64_t line = 0; line < std::ssize(task.lines); ++line) {
+    for (int64_t channel = first; channel < end; channel += kVectors * kWidth)
+      slide_tile<kPixels, kVectors>(task, line, column, channel);
+  }
+}
+
+template <int kVectors>
+void slide_columns(const SlidingTask& task, int64_t column, uint32_t pixels, int64_t first,
+                   int64_t end) {
+  static constexpr auto kByPixels = []<int... kLess>(std::integer_sequence<int, kLess...>) {
+    return std::array{slide_down<kLess + 1, kVectors>...};
+  }(std::make_integer_sequence<int, kMostSliding>());
+  if (first < end) kByPixels[pixels - 1](task, column, first, end);
+}
+
+void slide_in_target(const Slide& slide, std::span<const SourceLines> lines, int64_t channels,
+                     const void* source, const float* filter, const Destination& destination) {
+  const SlidingTask task{slide, lines, source, filter, destination, channels};
+  const int64_t end = (channels + kWidth - 1) / kWidth * kWidth;
+  // AVX2 has registers for just one vector of each pixel.
+  const int64_t in_twos = kWidth == 16 ? end - end % (2 * kWidth) : 0;
+  const auto width = static_cast<uint32_t>(slide.target_width);
+  const uint32_t tiles = (width + kMostSliding - 1) / kMostSliding;
+  for (uint32_t tile = 0, column = 0; tile < tiles; ++tile) {
+    const uint32_t pixels = width / tiles + (tile < width % tiles ? 1 : 0);
+    if constexpr (kWidth == 16) slide_columns<2>(task, column, pixels, 0, in_twos);
+    if constexpr (kWidth >= 8) slide_columns<1>(task, column, pixels, in_twos, end);
+    column += pixels;
   }
 }
 
@@ -142,9 +247,14 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace tandem::simd {
 
+HWY_EXPORT(slide_in_target);
 HWY_EXPORT(filter_in_target);
 HWY_EXPORT(correlate_in_target);
 
+void slide_filter(const Slide& slide, std::span<const SourceLines> lines, int64_t channels,
+                  const void* source, const float* filter, const Destination& destination) {
+  HWY_DYNAMIC_DISPATCH(slide_in_target)(slide, lines, channels, source, filter, destination);
+}
 void filter_line(const DepthwiseLine& line, const float* source, const float* filter,
                  float* target) {
   HWY_DYNAMIC_DISPATCH(filter_in_target)(line, source, filter, target);

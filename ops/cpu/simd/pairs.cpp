@@ -45,8 +45,9 @@ TANDEM_WITH_PAIRS void narrow_rows(Move m) {
 
 }  // namespace
 
-bool multiplies_pairs() {
-  return imitated::is_on || (vector_lanes() == kLanes && __builtin_cpu_supports("avx512bf16") != 0);
+bool multiplies_pairs() { return imitated::is_on || rounds_in_registers(); }
+bool rounds_in_registers() {
+  return !imitated::is_on && vector_lanes() == kLanes && __builtin_cpu_supports("avx512bf16") != 0;
 }
 
 void pair_columns(const Move& move) {

@@ -7,6 +7,8 @@ namespace tandem::simd {
 
 // Whether the CPU has that instruction, and the functions below.
 bool multiplies_pairs();
+// Whether it has the instruction that rounds to bf16, which has no imitation.
+bool rounds_in_registers();
 
 // These round floats, and `rows` and `columns` are those of `from`. `to` may be `from`.
 //

@@ -12,15 +12,12 @@
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
+#include "ops/cpu/simd/tile_of_sums.h"
+
 HWY_BEFORE_NAMESPACE();
 namespace tandem::simd::HWY_NAMESPACE {
 namespace {
 
-namespace hn = hwy::HWY_NAMESPACE;
-using Floats = hn::ScalableTag<float>;
-using Vector = hn::Vec<Floats>;
-
-constexpr int kWidth = hn::MaxLanes(Floats());
 // A tile of c stays in registers: 24 of AVX-512's 32, and 12 of AVX2's 16.
 constexpr int kMostVectors = kWidth == 16 ? 4 : 2;
 constexpr int kUnroll = 4;
@@ -51,34 +48,6 @@ struct Fetcher {
   uint32_t rate;
 };
 
-template <bool kIsPaired>
-HWY_INLINE void add_product(Vector& sum, Vector a, Vector b) {
-#if HWY_TARGET <= HWY_AVX2
-  // Left to choose the form, GCC moves the sums from register to register, and then to memory.
-  if constexpr (kIsPaired) {
-    asm volatile("vdpbf16ps %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
-  } else {
-    asm volatile("vfmadd231ps %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
-  }
-#else
-  sum = hn::MulAdd(a, b, sum);
-#endif
-}
-
-// AVX-512 can broadcast within the instruction, which costs a load but no slot in the pipeline.
-template <bool kIsPaired>
-HWY_INLINE void add_product(Vector& sum, const float& a, Vector b) {
-#if HWY_TARGET <= HWY_AVX3
-  if constexpr (kIsPaired) {
-    asm volatile("vdpbf16ps %2%{1to16%}, %1, %0" : "+v"(sum.raw) : "v"(b.raw), "m"(a));
-  } else {
-    asm volatile("vfmadd231ps %2%{1to16%}, %1, %0" : "+v"(sum.raw) : "v"(b.raw), "m"(a));
-  }
-#else
-  add_product<kIsPaired>(sum, hn::Set(Floats(), a), b);
-#endif
-}
-
 // Does `tiles` tiles of `kRows` rows, one below the other.
 template <class F, int kRows, int kVectors>
 HWY_NOINLINE void multiply_tiles(const Product& p, int64_t row, int64_t tiles, int64_t column,
@@ -94,14 +63,12 @@ HWY_NOINLINE void multiply_tiles(const Product& p, int64_t row, int64_t tiles, i
   uint32_t rate = fetcher.rate;
 
   for (; tiles > 0; --tiles, row += kRows) {
-    Vector sums[kRows][kVectors];
+    TileOfSums<kRows, kVectors> sums;
     const float* a_rows[kRows];
 #pragma GCC unroll 16
     for (int r = 0; r < kRows; ++r) {
       if (kHasRowPointers)
         a_rows[r] = p.a + (p.a_rows != nullptr ? p.a_rows[row + r] : (row + r) * a_row_step);
-#pragma GCC unroll 4
-      for (int v = 0; v < kVectors; ++v) sums[r][v] = hn::Zero(d);
     }
 
     uint32_t counter = UINT32_MAX;
@@ -109,7 +76,7 @@ HWY_NOINLINE void multiply_tiles(const Product& p, int64_t row, int64_t tiles, i
       int64_t at = segment.a;
       const float* a = p.a + row * a_row_step + segment.a;
       const float* b = p.b + column + segment.b;
-      const auto step = [&](int i) __attribute__((always_inline)) {
+      const auto step = [&](int i) TANDEM_INLINED {
         Vector factors[kVectors];
 #pragma GCC unroll 4
         for (int v = 0; v < kVectors; ++v) factors[v] = hn::LoadU(d, b + i * b_step + v * kWidth);
@@ -120,14 +87,14 @@ HWY_NOINLINE void multiply_tiles(const Product& p, int64_t row, int64_t tiles, i
 #pragma GCC unroll 4
           for (int v = 0; v < kVectors; ++v) {
             if constexpr (kVectors == 1) {
-              add_product<F::kIsPaired>(sums[r][v], scalar, factors[v]);
+              add_product<F::kIsPaired>(sums.at(r, v), scalar, factors[v]);
             } else {
-              add_product<F::kIsPaired>(sums[r][v], hn::Set(d, scalar), factors[v]);
+              add_product<F::kIsPaired>(sums.at(r, v), hn::Set(d, scalar), factors[v]);
             }
           }
         }
       };
-      const auto advance_a = [&](int steps) __attribute__((always_inline)) {
+      const auto advance_a = [&](int steps) TANDEM_INLINED {
         at += steps;
         a += steps * a_step;
       };
@@ -150,23 +117,23 @@ HWY_NOINLINE void multiply_tiles(const Product& p, int64_t row, int64_t tiles, i
       }
     }
 
-    float* const c = p.c + column;
-    const auto store = [&](bool accumulates) __attribute__((always_inline)) {
-#pragma GCC unroll 16
-      for (int r = 0; r < kRows; ++r) {
-        float* to = F::kStep != 0
-                        ? c + row * F::kStep + r * F::kStep
-                        : c + (p.c_rows != nullptr ? p.c_rows[row + r] : (row + r) * p.c_step);
-#pragma GCC unroll 4
-        for (int v = 0; v < kVectors; ++v, to += kWidth) {
-          hn::StoreU(accumulates ? sums[r][v] + hn::LoadU(d, to) : sums[r][v], d, to);
+    const auto for_each_in_c = [&](const auto& visit) TANDEM_INLINED {
+      float* const c = p.c + column;
+      float* to = nullptr;
+      sums.for_each([&](Vector& sum, int r, int v) TANDEM_INLINED {
+        if (v == 0) {
+          to = F::kStep != 0 ? c + row * F::kStep + r * F::kStep
+                             : c + (p.c_rows != nullptr ? p.c_rows[row + r] : (row + r) * p.c_step);
         }
-      }
+        visit(sum, to + v * kWidth);
+      });
     };
-    if (p.accumulates) {
-      store(true);
+    if (p.accumulates)
+      for_each_in_c([](Vector& sum, const float* c) TANDEM_INLINED { sum += load(c); });
+    if (const auto& [finish, pixel, channel] = p.destination; !F::kIsTransposed && finish) {
+      sums.finish({finish, pixel + row, channel + column}, p.columns - column);
     } else {
-      store(false);
+      for_each_in_c([=](const Vector& sum, float* c) TANDEM_INLINED { hn::StoreU(sum, d, c); });
     }
   }
   fetcher.next = piece;
@@ -199,7 +166,7 @@ void multiply_rest(const Product& p, int64_t column, Fetcher& fetcher) {
 template <bool kIsPaired, bool kIsTransposed, int kStep>
 bool multiply_with_step(const Product& p, Fetcher& fetcher) {
   if (p.a_rows != nullptr || p.c_rows != nullptr || p.a_step != kStep || p.b_step != kStep ||
-      p.c_step != kStep || p.columns <= kStep - kLanes) {
+      p.c_step != kStep || p.columns <= kStep - kWidth) {
     return false;
   }
   constexpr int kVectors = std::min(kStep / kWidth, kMostVectors);
@@ -251,6 +218,7 @@ int64_t multiply_in_target(const Product& p) {
     }
     slice.segments = left.first(count);
     left = left.subspan(count);
+    slice.destination = left.empty() ? p.destination : Destination();
     multiply(slice, fetcher);
     slice.accumulates = true;
   } while (!left.empty());

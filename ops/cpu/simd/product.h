@@ -6,6 +6,8 @@
 #include <span>
 #include <string>
 
+#include "ops/cpu/simd/finish.h"
+
 namespace tandem::simd {
 
 // Rows of b and c are padded to a multiple of this, which suits every instruction set.
@@ -43,6 +45,8 @@ struct Product {
   bool accumulates = false;
   // Each float of a and b stands for two steps in depth: see pairs.h.
   bool is_paired = false;
+  // With a finish, the sums go there and not to c. Then a is not transposed, and c has no `c_rows`.
+  Destination destination;
 
   // Memory to bring into the second-level cache, at an even pace, while the arithmetic runs.
   std::span<const std::byte* const> ahead;
