@@ -1,5 +1,6 @@
 #include "runtime/host.h"
 
+#include <immintrin.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -124,6 +125,14 @@ const std::string& cpu_model() {
     return name + " (" + numbers + ")";
   }();
   return model;
+}
+
+__attribute__((target("clflushopt"))) void evict(std::span<const std::byte> memory) {
+  constexpr size_t kLineBytes = 64;
+  if (__builtin_cpu_supports("clflushopt") == 0) return;
+  for (size_t at = 0; at < memory.size(); at += kLineBytes)
+    _mm_clflushopt(const_cast<std::byte*>(&memory[at]));
+  _mm_mfence();
 }
 
 }  // namespace tandem

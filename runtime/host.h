@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <span>
 #include <string>
 
 #include "runtime/affinity.h"
@@ -24,5 +25,8 @@ int64_t resident_file_bytes();
 // The part of it in a mapping of whole pages.
 int64_t resident_bytes_in(const void* mapping, int64_t bytes);
 const std::string& cpu_model();
+
+// Takes the memory out of all of the CPU's caches, if that has a quick way to.
+void evict(std::span<const std::byte> memory);
 
 }  // namespace tandem

@@ -3,6 +3,7 @@
 #include "graph/ir/rewriter.h"
 #include "graph/passes/passes.h"
 #include "graph/passes/prelude.h"
+#include "ops/core/apply.h"
 #include "ops/defs/batch_norm.h"
 #include "ops/defs/conv.h"
 #include "ops/defs/convert.h"
@@ -37,9 +38,11 @@ const Node* foldable_conv(const Graph& graph, const Node& node, const std::vecto
     return std::all_of(reader.inputs.begin() + 1, reader.inputs.end(),
                        [&](ValueId v) -> bool { return is_steady[v]; });
   };
-  // Other weights are scaled on every call.
-  const bool pays = (are_steady(node) && are_steady(*conv)) ||
-                    output.bytes() > graph.type(conv->inputs[1]).bytes();
+  // Other weights are scaled on every call. Only the CPU, which alone has a prelude, takes the
+  // bias that bf16 needs.
+  const bool pays =
+      (are_steady(node) && are_steady(*conv)) ||
+      (output.dtype() == DType::kF32 && output.bytes() > graph.type(conv->inputs[1]).bytes());
   return is_per_channel && pays && weight_in_f32(graph, *conv) ? conv : nullptr;
 }
 
@@ -73,9 +76,11 @@ Graph fold_batch_norm(const Graph& graph, bool has_prelude) {
       const Tensor weight =
           out.tensor(out[*weight_in_f32(graph, *conv)]) * reshape(scale, {-1, 1, 1, 1});
       const DType dtype = graph.type(conv->outputs[0]).dtype();
+      // Rounding the bias would err alike at every pixel, which doubles ResNet50's error.
+      const Conv folded{conv->op.get<Conv>().options, /*has_f32_bias=*/dtype != DType::kF32};
       op_context().origin = conv->origin;
-      return Tensors{conv2d(operand(*conv, 0), cast(weight, dtype), cast(bias, dtype),
-                            conv->op.get<Conv>().options)};
+      return apply_op(folded, Tensors{operand(*conv, 0),
+                                      to_layout(cast(weight, dtype), Layout::kChannelsLast), bias});
     });
   }
   return std::move(out).finish();

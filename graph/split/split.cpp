@@ -86,7 +86,7 @@ Tensor split_convolution(const ConvGeometry& conv, const Tensors& in, const Unit
 
     if (conv.direction == Direction::kForward) {
       Tensors inputs{image(0, x), image(1, weight)};
-      if (conv.has_bias) inputs.push_back(operands[2]({share.filters}));
+      if (conv.bias) inputs.push_back(operands[2]({share.filters}));
       result.add(apply_one(Conv{options}, std::move(inputs)), y);
     } else if (conv.direction == Direction::kGradInput) {
       result.add(apply_one(ConvGradInput{options, cut_type(conv.input, x)},
@@ -105,7 +105,7 @@ Tensor split_convolution(const ConvGeometry& conv, const Tensors& in, const Unit
     SplitLoad::Unit& unit = load.units[(c * grid.rows + h) * grid.columns + w];
     unit.flops += conv_cost(filters, output).flops;
     unit.bytes += filters.bytes() + output.bytes() +
-                  (inputs + (conv.has_bias ? filters.dim(0) : 0)) * element_bytes;
+                  (inputs + (conv.bias ? filters.dim(0) : 0)) * element_bytes;
   };
   for (int64_t h = 0; h < shares.sides[0].size(); ++h) {
     for (int64_t w = 0; w < shares.sides[1].size(); ++w) {

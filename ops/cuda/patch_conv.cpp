@@ -15,7 +15,7 @@ bool cuts_patches(const ConvGeometry& conv) {
   constexpr int64_t kLeastPixels = 16;
   const Size2d window{conv.weight.dim(2), conv.weight.dim(3)};
   const auto& [stride, padding, dilation, groups] = conv.options;
-  return !conv.has_bias && window[0] * window[1] >= kLeastPixels && stride == window &&
+  return !conv.bias && window[0] * window[1] >= kLeastPixels && stride == window &&
          std::ranges::max(padding) == 0 && dilation == Size2d{1, 1} && groups == 1;
 }
 

@@ -45,7 +45,7 @@ Types Conv::infer(TypeSpan in) const {
   const TensorType& weight = in[1];
   require_rank(kName, "input", x, 4, "[N, C, H, W]");
   require_rank(kName, "weight", weight, 4, "[out, C / groups, kH, kW]");
-  require_same_float(kName, in);
+  require_same_float(kName, has_f32_bias ? in.first(2) : in);
   require_channels_last(kName, x);
   require_channels_last(kName, weight);
   require_options(options);
@@ -142,7 +142,7 @@ ConvGeometry::ConvGeometry(const Op& op, TypeSpan in) : output(in[0]) {
   } else {
     std::tie(options, input, weight) = std::tie(op.get<Conv>().options, in[0], in[1]);
     output = op.infer(in)[0];
-    has_bias = in.size() > 2;
+    if (in.size() > 2) bias = in[2].dtype();
   }
 }
 

@@ -24,8 +24,13 @@ struct Conv {
   static constexpr OpTraits kTraits{
       .autocasts = true, .is_tuned = true, .saved_inputs = operands(0, 1)};
   ConvOptions options;
+  // Whatever the other operands are. A pass sets it, and only the CPU's kernels take it.
+  bool has_f32_bias = false;
 
-  static void fields(auto& self, auto&& visit) { conv_fields(self.options, visit); }
+  static void fields(auto& self, auto&& visit) {
+    conv_fields(self.options, visit);
+    if (self.has_f32_bias) visit("f32_bias", self.has_f32_bias);
+  }
   Types infer(TypeSpan in) const;
   Tensors vjp(const Saved& saved, TensorSpan dy) const;
   Cost cost(TypeSpan in, TypeSpan out) const { return conv_cost(in[1], out[0]); }
@@ -94,7 +99,8 @@ struct ConvGeometry {
   TensorType input;
   TensorType weight;
   TensorType output;
-  bool has_bias = false;
+  // The type of its elements, if there is one.
+  std::optional<DType> bias;
 };
 
 }  // namespace tandem

@@ -53,6 +53,8 @@ class Kernel {
  public:
   virtual ~Kernel() = default;
   virtual void run(const KernelArgs& args) = 0;
+  // The copy that one from `make_with_weight` reads in place of its input.
+  virtual std::span<const std::byte> own_weight() const { return {}; }
 };
 
 // What a kernel asks of its device. A library's call counts as one launch.

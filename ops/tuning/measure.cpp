@@ -7,6 +7,7 @@
 
 #include "ops/reference/kernels.h"
 #include "runtime/buffer.h"
+#include "runtime/host.h"
 #include "runtime/random.h"
 #include "runtime/stopwatch.h"
 #include "runtime/threads.h"
@@ -20,6 +21,9 @@ constexpr int64_t kPeriod = 65521;
 constexpr int64_t kMostSamples = 48;
 constexpr int64_t kLeastSamples = 16;
 constexpr int64_t kFlopsForSamples = 10'000'000;
+
+// A model with such layers has too many weights for the caches, so inference finds each in memory.
+constexpr int64_t kColdWeights = 128 << 10;
 
 constexpr int kLeastRounds = 3;
 constexpr int kMostRounds = 20;
@@ -57,7 +61,8 @@ class TestBench {
   TestBench(const Problem& problem, int64_t workspace_bytes)
       : types_(problem.outputs),
         stream_(problem.device.backend().stream()),
-        workspace_(problem.device, workspace_bytes) {
+        workspace_(problem.device, workspace_bytes),
+        is_weight_cold_(problem.has_steady_weight && problem.inputs[1].elements() >= kColdWeights) {
     Random random{0};
     std::deque<std::vector<std::byte>> patterns;
     std::vector<HostOperand> operands;
@@ -100,6 +105,10 @@ class TestBench {
 
   double time(Kernel& kernel) {
     throw_if_interrupted();
+    if (is_weight_cold_) {
+      evict({inputs_[1].data(), static_cast<size_t>(inputs_[1].bytes())});
+      evict(kernel.own_weight());
+    }
     const std::unique_ptr<Event> start = stream_.record();
     kernel.run({input_pointers_, output_pointers_, workspace_.data(), stream_});
     return stream_.record()->seconds_since(*start);
@@ -156,6 +165,7 @@ class TestBench {
   std::deque<Buffer> outputs_;
   std::vector<void*> output_pointers_;
   Buffer workspace_;
+  bool is_weight_cold_;
   std::vector<int64_t> sample_offsets_;
   std::vector<double> samples_;
   std::vector<std::vector<double>> statistics_;

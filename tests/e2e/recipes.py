@@ -1,6 +1,7 @@
 """Small versions of real training recipes, each as Tandem's flags and as a loop in PyTorch."""
 
 import copy
+import os
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -221,7 +222,9 @@ def main(folders: Path, rank: int) -> None:
     torch.distributed.init_process_group("gloo", f"file://{folders}/store", rank=rank, world_size=2)
     for name in RECIPES:
         save_file(train(name, folders / name, rank, 2), folders / name / f"rank{rank}.safetensors")
-    torch.distributed.destroy_process_group()
+    torch.distributed.barrier()
+    # Gloo's threads now and then abort an interpreter that is shutting down.
+    os._exit(0)
 
 
 if __name__ == "__main__":

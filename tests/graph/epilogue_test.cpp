@@ -76,6 +76,26 @@ TEST_F(Epilogues, InRegistersGiveTheBitsOfLoopsApart) {
   EXPECT_GE(in_registers, cases * (simd::rounds_in_registers() ? 9 : 4) / 10);
 }
 
+// The mean is nearest to 256 in bf16, so a bias in bf16 would give 0.
+TEST_F(Epilogues, KeepAFoldedBatchNormsBiasInF32) {
+  for (const int64_t filters : {5, 16}) {
+    const Tensor weight = full(nhwc({filters, 64, 1, 1}), 4);
+    const Tensor ones = full(f32({filters}), 1);
+    const Tensor means = full(f32({filters}), 256.25F);
+    const Function function = [&](TensorSpan in) {
+      const Autocast narrow(DType::kBF16);
+      return Tensors{
+          batch_norm_inference(conv2d(in[0], weight), ones, ones * 0.0F, means, ones, 0)};
+    };
+    const Tensors inputs{full(nhwc({1, 64, 6, 6}), 1)};
+    for (const std::string algorithm : {"direct", "nhwc"}) {
+      StepRunner runner(function, kJit);
+      runner.policy().pins = {{"*", algorithm}};
+      EXPECT_THAT(runner.run(inputs)[0].values(), testing::Each(-0.25F)) << algorithm;
+    }
+  }
+}
+
 TEST_F(Epilogues, ThatAreNoSimpleChainStayLoops) {
   const Tensors inputs{random_normal(nhwc({2, 16, 9, 9}), 1),
                        random_normal(nhwc({16, 16, 1, 1}), 2),

@@ -88,6 +88,7 @@ TEST(FoldConstants, LeavesOnlyWhatDependsOnAnInputOrIsLarge) {
 }
 
 Graph fold_on_every_call(const Graph& graph) { return fold_batch_norm(graph, false); }
+Graph fold_once(const Graph& graph) { return fold_batch_norm(graph, true); }
 
 TEST(FoldBatchNorm, ScalesAWeightBeforeItIsRoundedToBF16) {
   const Tensor weight = random_normal(nhwc({4, 3, 3, 3}), 2);
@@ -98,8 +99,9 @@ TEST(FoldBatchNorm, ScalesAWeightBeforeItIsRoundedToBF16) {
       const Autocast narrow(DType::kBF16);
       return Tensors{batch_norm_inference(conv2d(in[0], given), scale, -scale, scale, scale)};
     };
-    const Graph graph = run_pass(fold_on_every_call, function, inputs, 2e-2);
+    const Graph graph = run_pass(fold_once, function, inputs, 2e-2);
     EXPECT_EQ(count_ops(graph, "normalize"), given.dtype() == DType::kF32 ? 0 : 1);
+    EXPECT_EQ(count_ops(fold_on_every_call(traced(function, inputs)), "normalize"), 1);
   }
 }
 
@@ -111,8 +113,8 @@ TEST(FoldBatchNorm, FoldsIntoALargeWeightOnlyIfThatIsDoneOnce) {
         return Tensors{batch_norm_inference(conv2d(in[0], weight), scale, scale, scale, scale)};
       },
       {random_normal(nhwc({1, 30, 4, 4}), 1)});
-  EXPECT_EQ(count_ops(fold_batch_norm(graph, /*has_prelude=*/false), "normalize"), 1);
-  EXPECT_EQ(count_ops(fold_batch_norm(graph, /*has_prelude=*/true), "normalize"), 0);
+  EXPECT_EQ(count_ops(fold_on_every_call(graph), "normalize"), 1);
+  EXPECT_EQ(count_ops(fold_once(graph), "normalize"), 0);
 }
 
 TEST(FoldBatchNorm, FoldsOnlyIntoAConvolutionWithNoOtherReader) {

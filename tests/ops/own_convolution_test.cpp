@@ -104,8 +104,32 @@ TEST_P(OwnConvolutions, MatchOneDnnForAnyGeometryAndThreads) {
       names.merge(check(problem, static_cast<int>(pick({1, 2, 3, 16, 64}))));
     }
   }
+  names.erase("winograd:2x2:bf16");
   EXPECT_THAT(names,
               testing::ElementsAre("direct", "winograd:2x2", "winograd:4x4", "winograd:8x8"));
+}
+
+TEST_P(OwnConvolutions, RoundWinogradsSmallTilesToBF16OnlyForInference) {
+  for (const auto& [channels, filters] : {std::pair{64, 24}, {192, 64}, {128, 330}}) {
+    Problem problem = all_directions(nhwc({2, channels, 13, 7}, DType::kBF16),
+                                     nhwc({filters, channels, 3, 3}, DType::kBF16),
+                                     {.padding = {1, 1, 1, 1}}, /*has_bias=*/true)[0];
+    EXPECT_EQ(check(problem, 2).contains("winograd:2x2:bf16"), simd::multiplies_pairs());
+    for (const bool is_steady : {false, true}) {
+      problem.has_steady_weight = is_steady;
+      EXPECT_EQ(KernelTable::global().find(problem, "winograd:2x2:bf16").has_value(),
+                is_steady && simd::multiplies_pairs());
+    }
+  }
+}
+
+TEST_P(OwnConvolutions, MatchOneDnnWithAnF32BiasInBF16) {
+  for (const auto& [filters, groups] : {std::pair{21, 1}, {64, 1}, {64, 4}, {64, 64}}) {
+    const Conv op{{.groups = groups}, /*has_f32_bias=*/true};
+    const Types inputs{nhwc({2, 64, 9, 8}, DType::kBF16),
+                       nhwc({filters, 64 / groups, 3, 3}, DType::kBF16), f32({filters})};
+    EXPECT_THAT(check({op, inputs, op.infer(inputs)}, 2), testing::Not(testing::IsEmpty()));
+  }
 }
 
 TEST_P(OwnConvolutions, MatchOneDnnOverManyBlocksAndChunks) {

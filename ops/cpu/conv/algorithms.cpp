@@ -68,6 +68,14 @@ std::vector<Algorithm> algorithms_for(const Job& job) {
     all.push_back(job.is_grad_weight() ? winograd_to_weight(job, grid)
                                        : winograd_to_target(job, grid));
     all.back().name = fmt::format("winograd:{0}x{0}", scheme->outputs);
+    // Larger tiles would magnify that rounding too much.
+    if (scheme != &simd::kSmallTiles || job.geometry.direction != Direction::kForward ||
+        !job.can_pair() || job.source.chunks.channels % Chunks::kSize != 0) {
+      continue;
+    }
+    Algorithm& paired = all.emplace_back(winograd_to_target(job, grid, /*pairs=*/true));
+    paired.name = "winograd:2x2:bf16";
+    paired.is_for_inference = true;
   }
   return all;
 }

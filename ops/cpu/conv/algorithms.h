@@ -15,7 +15,8 @@ Algorithm depthwise_to_target(const Job& job);
 Algorithm depthwise_to_weight(const Job& job);
 
 struct TileGrid;
-Algorithm winograd_to_target(const Job& job, const TileGrid& grid);
+// If it `pairs`, it rounds the transformed factors to bf16. The source then has whole chunks.
+Algorithm winograd_to_target(const Job& job, const TileGrid& grid, bool pairs = false);
 Algorithm winograd_to_weight(const Job& job, const TileGrid& grid);
 
 // `Plan` has the sizes, which are cheap to work out, and `Runner` is the kernel made from it.

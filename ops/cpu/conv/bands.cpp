@@ -31,9 +31,12 @@ std::optional<simd::Slide> slide_of(const Job& job, const WindowAxis& height,
 }
 
 std::optional<int> plain_source(const Job& job, bool slides) {
-  if (job.source.chunks.channels % simd::kLanes != 0) return std::nullopt;
+  // Only a slide reads bf16, or a part of a vector.
+  const bool only_slides = slides && !job.input_prologue;
+  if (job.source.chunks.channels % (only_slides ? simd::Finish::kMultiple : simd::kLanes) != 0)
+    return std::nullopt;
   return plain_input(job.source_prologue(),
-                     slides && !job.input_prologue ? job.geometry.weight.dtype() : DType::kF32);
+                     only_slides ? job.geometry.weight.dtype() : DType::kF32);
 }
 
 TargetSplit::Limits limits_for(const Job& job, const WindowAxis& height) {

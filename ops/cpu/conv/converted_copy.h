@@ -10,12 +10,16 @@ struct ConvertedCopy {
     DType dtype;
     int64_t step;
   };
+  struct Row {
+    const void* data;
+    DType dtype;
+  };
   Side from;
   Side to;
 
-  // `bias`, if not null, is a row of `to`'s type, which is added before the rounding.
+  // A `bias` is f32 or of `to`'s type, and is added before the rounding.
   void operator()(const void* source, void* target, int64_t rows, int64_t columns,
-                  const void* bias = nullptr) const;
+                  Row bias = {}) const;
 };
 
 }  // namespace tandem::conv

@@ -52,7 +52,7 @@ class Depthwise final : public Kernel, Plan {
   explicit Depthwise(const Plan& plan)
       : Plan(plan),
         reader_(bands.reader(job)),
-        epilogue_(*job.op.epilogue, {.row_step = job.target.chunks.width(), .bias = job.op.bias},
+        epilogue_(*job.op.epilogue, {.row_step = job.target.chunks.width(), .bias = job.bias()},
                   job.compile),
         finisher_(bands.slides() && !weight_sums ? Finisher::of(job) : std::nullopt) {
     if (weight_sums) {

@@ -116,7 +116,7 @@ class Direct final : public Kernel, Plan {
       : Plan(plan),
         first_reader_(windows.reader(job, {})),
         other_reader_(windows.reader(job, {.is_private = true})),
-        epilogue_(*job.op.epilogue, {.row_step = job.target.chunks.width(), .bias = job.op.bias},
+        epilogue_(*job.op.epilogue, {.row_step = job.target.chunks.width(), .bias = job.bias()},
                   job.compile) {
     if (windows.height().phase_count() * windows.width().phase_count() == 1)
       finisher_ = Finisher::of(job);

@@ -36,6 +36,9 @@ class PackedKernel final : public Kernel {
     const std::array<const void*, 3> inputs{args.inputs[0], packed_->data(), args.inputs.back()};
     kernel_->run({inputs, args.outputs, args.workspace, args.stream});
   }
+  std::span<const std::byte> own_weight() const override {
+    return {packed_->data(), static_cast<size_t>(packed_->bytes())};
+  }
 
  private:
   std::optional<Buffer> packed_;
@@ -47,7 +50,8 @@ void list_plain(std::string_view family, const Problem& problem, const Offer& of
   for (conv::Algorithm& algorithm :
        conv::algorithms_for(plain_job(problem.op, problem.inputs, problem.threads))) {
     const std::string name = algorithm.name;
-    if (!name.starts_with(family)) continue;
+    if (!name.starts_with(family) || (algorithm.is_for_inference && !problem.has_steady_weight))
+      continue;
     Candidate candidate =
         candidate_of(std::move(algorithm), name == family ? "" : name.substr(family.size() + 1));
     if (problem.has_steady_weight) {

@@ -123,10 +123,9 @@ std::optional<Finisher> Finisher::of(const Job& job) {
   std::optional<std::vector<Link>> links = ChainReader(program).read(value);
   if (!links || !stored || target.strides != Shape{channels, 1}) return std::nullopt;
 
-  const bool is_bf16 = job.geometry.weight.dtype() == DType::kBF16;
-  if (is_bf16) links->push_back({{kRoundToBF16}});
-  if (job.op.bias != Contraction::kAbsent)
-    links->push_back({{kAddRow, is_bf16 ? Elements::kBF16 : Elements::kF32}, job.op.bias});
+  if (job.geometry.weight.dtype() == DType::kBF16) links->push_back({{kRoundToBF16}});
+  if (const std::optional<Bias> bias = job.bias())
+    links->push_back({{kAddRow, *elements_of({.dtype = bias->dtype})}, bias->input});
   if (stored == Elements::kBF16) drop_last_roundings(*links);
   const auto needs_bf16 = [](const Link& link) {
     return link.step.action == kRoundToBF16 || link.step.elements != Elements::kF32;

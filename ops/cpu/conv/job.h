@@ -53,6 +53,11 @@ struct Image {
   Chunks chunks;
 };
 
+struct Bias {
+  int input;
+  DType dtype;
+};
+
 struct Job {
   Job(Contraction fused, int thread_count, TileCompiler compiler = {})
       : op(std::move(fused)),
@@ -68,6 +73,9 @@ struct Job {
     return geometry.weight.dtype() == DType::kBF16 && simd::multiplies_pairs();
   }
   DType given_weight() const { return op.rounds_weight ? DType::kF32 : geometry.weight.dtype(); }
+  std::optional<Bias> bias() const {
+    return geometry.bias ? std::optional(Bias{op.bias, *geometry.bias}) : std::nullopt;
+  }
   const LoopProgram& source_prologue() const { return op.prologues.back(); }
 
   Contraction op;
@@ -145,6 +153,8 @@ struct Algorithm {
   // But for a weight's gradient: the size of the packed weight, and what fills it.
   int64_t packed_floats = 0;
   std::function<void(const void* weight, float* packed)> pack;
+  // It rounds more than a gradient should.
+  bool is_for_inference = false;
 };
 
 }  // namespace tandem::conv

@@ -34,9 +34,9 @@ LoopProgram on_scratch(LoopProgram program, const PixelLoop::Options& options) {
     }
     program.loads[number] = scratch;
     Scalar value = builder.load(number, DType::kF32);
-    if (options.bias != Contraction::kAbsent) {
-      program.loads.push_back({options.bias, dtype, {0, 1}});
-      value = value + builder.load(static_cast<int>(program.loads.size()) - 1, dtype);
+    if (const std::optional<Bias>& bias = options.bias) {
+      program.loads.push_back({bias->input, bias->dtype, {0, 1}});
+      value = value + builder.load(static_cast<int>(program.loads.size()) - 1, bias->dtype);
     }
     values.push_back(value.to(dtype));
   }
@@ -175,9 +175,10 @@ void PixelLoop::run_chunk(const KernelArgs& args, int64_t first_pixel, int64_t p
     const TileFunction& function = streams(args) ? streaming_function_ : function_;
     observer != nullptr ? run_observed(function, tile, *observer) : function(tile);
   } else {
-    const bool has_bias = options_.bias != Contraction::kAbsent;
-    (*copy_)(pointers[0], pointers[operands_.size() - 1], pixels, channels.size(),
-             has_bias ? pointers[1] : nullptr);
+    const ConvertedCopy::Row bias = options_.bias
+                                        ? ConvertedCopy::Row{pointers[1], options_.bias->dtype}
+                                        : ConvertedCopy::Row{};
+    (*copy_)(pointers[0], pointers[operands_.size() - 1], pixels, channels.size(), bias);
   }
 }
 

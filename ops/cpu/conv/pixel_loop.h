@@ -20,8 +20,8 @@ class PixelLoop {
     int64_t pixel_step = 1;
     // For a program with several inner stores: the floats from one's matrix to the next one's.
     int64_t matrix_step = 0;
-    // The input to add to the inner operand, before that is rounded.
-    int bias = Contraction::kAbsent;
+    // It is added to the inner operand before that is rounded.
+    std::optional<Bias> bias;
     // Leaves out the stores to the op's outputs, for a task that only repeats another's work.
     bool is_private = false;
     // For a prologue: it stores pairs of bf16, and each call counts its channels in those.

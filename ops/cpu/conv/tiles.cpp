@@ -142,7 +142,7 @@ TileMover::TileMover(const Job& job, const TileGrid& grid, TileTransform transfo
       lines_(transform == TileTransform::kInput ? job.source : job.target,
              program_for(job, transform),
              {.row_step = grid.row_floats,
-              .bias = transform == TileTransform::kOutput ? job.op.bias : Contraction::kAbsent},
+              .bias = transform == TileTransform::kOutput ? job.bias() : std::nullopt},
              job.compile) {}
 
 LineLoop::Run TileMover::run_of(const TileGrid::Strip& strip) const {

@@ -24,9 +24,10 @@ TargetSplit::Limits limits_for(const Job& job, const TileGrid& grid) {
 }
 
 struct Plan {
-  Plan(Job given, const TileGrid& tile_grid)
+  Plan(Job given, const TileGrid& tile_grid, bool pairs)
       : job(std::move(given)),
         grid(tile_grid),
+        in_float(pairs ? 2 : 1),
         weights(job),
         split(job, limits_for(job, grid)),
         layout(grid, split.most_units()) {
@@ -40,7 +41,10 @@ struct Plan {
 
   // The transformed filter is [group][panel][source channel][target channel], with a spare vector
   // after each group to keep the groups in different sets of the cache.
-  int64_t panel_floats() const { return job.source.chunks.channels * job.target.chunks.width(); }
+  int64_t panel_floats() const {
+    return job.source.chunks.channels / in_float * job.target.chunks.width();
+  }
+  int64_t chunk_offset(int64_t chunk) const { return chunk * weights.tap_floats(0) / in_float; }
   int64_t group_floats() const { return job.target.chunks.count() * panel_floats() + simd::kLanes; }
   int64_t packed_floats() const { return grid.groups() * group_floats(); }
 
@@ -52,15 +56,30 @@ struct Plan {
       alignas(64) std::array<float, 9 * WeightBlocks::kMostTapFloats> taps;
       weights.pack(weight, panel, chunk, taps.data());
       const int64_t floats = weights.tap_floats(chunk);
-      simd::transform_filter(
-          *grid.scheme,
-          {floats, taps.data(), floats, to + panel * panel_floats() + chunk * weights.tap_floats(0),
-           group_floats()});
+      const simd::FilterRun run{floats, taps.data(), floats,
+                                to + panel * panel_floats() + chunk_offset(chunk), group_floats()};
+      in_float == 1 ? simd::transform_filter(*grid.scheme, run) : transform_in_pairs(run);
     });
+  }
+  void transform_in_pairs(const simd::FilterRun& run) const {
+    constexpr int64_t kTwoRows = 2 * Chunks::kSize;
+    const int64_t width = job.target.chunks.width();
+    alignas(64) std::array<float, kTwoRows * simd::kMostFilterPlanes * simd::kMostFilterPlanes>
+        wide;
+    for (int64_t at = 0; at < run.floats; at += 2 * width) {
+      simd::transform_filter(*grid.scheme,
+                             {2 * width, run.taps + at, run.tap_step, wide.data(), kTwoRows});
+      for (int64_t group = 0; group < grid.groups(); ++group) {
+        simd::pair_rows({&wide.at(group * kTwoRows), width,
+                         run.planes + group * run.plane_step + at / 2, width, 2, width});
+      }
+    }
   }
 
   Job job;
   TileGrid grid;
+  // The channels that one float of a factor holds.
+  int64_t in_float;
   WeightBlocks weights;
   TargetSplit split;
   PlaneLayout layout;
@@ -81,8 +100,8 @@ class Winograd final : public Kernel, Plan {
         writer_(job, grid, simd::TileTransform::kOutput) {
     for (int64_t chunk = 0; chunk < job.source.chunks.count(); ++chunk) {
       segments_.push_back({static_cast<int32_t>(chunk * layout.chunk_floats()),
-                           static_cast<int32_t>(chunk * weights.tap_floats(0)),
-                           static_cast<int32_t>(job.source.chunks[chunk].size())});
+                           static_cast<int32_t>(chunk_offset(chunk)),
+                           static_cast<int32_t>(job.source.chunks[chunk].size() / in_float)});
     }
   }
 
@@ -122,14 +141,19 @@ class Winograd final : public Kernel, Plan {
     }
   }
 
-  void multiply(const float* filter, Range panels, const PlaneLayout::Counts& rows,
-                const float* inputs, float* products, Lookahead& lookahead) const {
+  void multiply(const float* filter, Range panels, const PlaneLayout::Counts& rows, float* inputs,
+                float* products, Lookahead& lookahead) const {
     const auto filter_of = [&](int group, int64_t panel) {
       return filter + group * group_floats() + panel * panel_floats();
     };
     const int64_t fetched_bytes =
         packed_floats() > kResidentFilterFloats ? panel_floats() * int64_t{sizeof(float)} : 0;
     for (int group = 0; group < grid.groups(); ++group) {
+      for (int64_t chunk = 0; in_float > 1 && chunk < job.source.chunks.count(); ++chunk) {
+        float* plane = inputs + chunk * layout.chunk_floats() + layout.group_offset(group);
+        simd::pair_columns(
+            {plane, grid.row_floats, plane, grid.row_floats, rows[group], Chunks::kSize});
+      }
       for (int64_t panel = panels.begin; panel < panels.end; ++panel) {
         const float* next = panel + 1 < panels.end
                                 ? filter_of(group, panel + 1)
@@ -143,7 +167,8 @@ class Winograd final : public Kernel, Plan {
                             .b_step = job.target.chunks.width(),
                             .c = products + (panel - panels.begin) * layout.chunk_floats() +
                                  layout.group_offset(group),
-                            .c_step = grid.row_floats},
+                            .c_step = grid.row_floats,
+                            .is_paired = in_float > 1},
                            {{next, fetched_bytes}});
       }
     }
@@ -156,8 +181,8 @@ class Winograd final : public Kernel, Plan {
 
 }  // namespace
 
-Algorithm winograd_to_target(const Job& job, const TileGrid& grid) {
-  return algorithm_of<Winograd>(Plan(job, grid));
+Algorithm winograd_to_target(const Job& job, const TileGrid& grid, bool pairs) {
+  return algorithm_of<Winograd>(Plan(job, grid, pairs));
 }
 
 }  // namespace tandem::conv

@@ -81,7 +81,7 @@ struct SlidingTask {
 template <int kTaps, int kStride, int kPixels, int kVectors>
 HWY_INLINE void add_windows(TileOfSums<kPixels, kVectors>& sums, const Slide& slide,
                             const SourceLines& lines, const auto* source, const float* filter,
-                            int64_t column) {
+                            int64_t column, Edge edge) {
   constexpr int kSpan = (kPixels - 1) * kStride + kTaps;
   const int64_t start = slide.first_column + column * kStride;
   const int64_t step = slide.source_step;
@@ -104,7 +104,7 @@ HWY_INLINE void add_windows(TileOfSums<kPixels, kVectors>& sums, const Slide& sl
         continue;
 #pragma GCC unroll 2
       for (int v = 0; v < kVectors; ++v) {
-        const Vector value = load(source + offset + v * kWidth);
+        const Vector value = sums.load_from_row(source + offset, v, edge);
 #pragma GCC unroll 8
         for (int p = 0; p < kPixels; ++p) {
           if (const int tap = at - p * kStride; tap >= 0 && tap < kTaps)
@@ -123,13 +123,15 @@ HWY_INLINE void slide_tile(const SlidingTask& task, int64_t line, int64_t column
   const float* filter = task.filter + channel / Slide::kChannelsInChunk * slide.chunk_step +
                         channel % Slide::kChannelsInChunk;
   TileOfSums<kPixels, kVectors> sums;
+  const Edge edge = sums.edge_for(task.channels - channel);
   const auto add_from = [&](const auto* source) TANDEM_INLINED {
     if (slide.taps == 3 && slide.stride == 1)
-      return add_windows<3, 1>(sums, slide, lines, source, filter, column);
-    if (slide.taps == 3) return add_windows<3, 2>(sums, slide, lines, source, filter, column);
-    if (slide.taps == 7) return add_windows<7, 1>(sums, slide, lines, source, filter, column);
-    if (slide.stride == 1) return add_windows<5, 1>(sums, slide, lines, source, filter, column);
-    add_windows<5, 2>(sums, slide, lines, source, filter, column);
+      return add_windows<3, 1>(sums, slide, lines, source, filter, column, edge);
+    if (slide.taps == 3) return add_windows<3, 2>(sums, slide, lines, source, filter, column, edge);
+    if (slide.taps == 7) return add_windows<7, 1>(sums, slide, lines, source, filter, column, edge);
+    if (slide.stride == 1)
+      return add_windows<5, 1>(sums, slide, lines, source, filter, column, edge);
+    add_windows<5, 2>(sums, slide, lines, source, filter, column, edge);
   };
   if (slide.is_source_bf16) {
     add_from(static_cast<const Half*>(task.source) + channel);

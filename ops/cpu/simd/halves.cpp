@@ -89,10 +89,14 @@ void widen_in_target(const MixedMove<BFloat16, float>& move) {
   });
 }
 
-void narrow_in_target(const MixedMove<float, BFloat16>& move, const BFloat16* bias) {
+void narrow_in_target(const MixedMove<float, BFloat16>& move, const void* bias, DType bias_dtype) {
   for_each_vector(move, [=](const float* from, BFloat16* to, int64_t column, auto count) {
     auto value = load(Floats(), from, count);
-    if (bias != nullptr) value += floats_at(bias + column, count);
+    if (bias != nullptr) {
+      value += bias_dtype == DType::kF32
+                   ? load(Floats(), static_cast<const float*>(bias) + column, count)
+                   : floats_at(static_cast<const BFloat16*>(bias) + column, count);
+    }
     store(rounded(value), Halves(), to, count);
   });
 }
@@ -128,8 +132,8 @@ void copy_halves(const MixedMove<BFloat16, BFloat16>& move) {
   HWY_DYNAMIC_DISPATCH(copy_halves_in_target)(move);
 }
 void widen(const MixedMove<BFloat16, float>& move) { HWY_DYNAMIC_DISPATCH(widen_in_target)(move); }
-void narrow(const MixedMove<float, BFloat16>& move, const BFloat16* bias) {
-  HWY_DYNAMIC_DISPATCH(narrow_in_target)(move, bias);
+void narrow(const MixedMove<float, BFloat16>& move, const void* bias, DType bias_dtype) {
+  HWY_DYNAMIC_DISPATCH(narrow_in_target)(move, bias, bias_dtype);
 }
 void interleave(const MixedMove<BFloat16, float>& move, int64_t distance, int64_t partnered_rows) {
   HWY_DYNAMIC_DISPATCH(interleave_in_target)(move, distance, partnered_rows);

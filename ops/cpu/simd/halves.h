@@ -18,8 +18,8 @@ struct MixedMove {
 
 void copy_halves(const MixedMove<BFloat16, BFloat16>& move);
 void widen(const MixedMove<BFloat16, float>& move);
-// `bias`, if not null, is a row to add before the rounding.
-void narrow(const MixedMove<float, BFloat16>& move, const BFloat16* bias);
+// `bias`, if not null, is a row of f32 or bf16 to add before the rounding.
+void narrow(const MixedMove<float, BFloat16>& move, const void* bias, DType bias_dtype);
 // Makes a pair, as pairs.h has them, of each element and the one `distance` after it. Only the
 // first `partnered_rows` have those, and the rest get zeros. It fills whole vectors of `to`.
 void interleave(const MixedMove<BFloat16, float>& move, int64_t distance, int64_t partnered_rows);

@@ -78,7 +78,7 @@ HWY_INLINE Vector load(const Half* from) {
   const auto halves = hn::LoadU(hn::Rebind<Half, Floats>(), from);
   return hn::BitCast(Floats(), hn::ShiftLeft<16>(hn::PromoteTo(words, halves)));
 }
-HWY_INLINE Vector load(const float* from, Edge /*edge*/) { return load(from); }
+HWY_INLINE Vector load(const auto* from, Edge /*edge*/) { return load(from); }
 HWY_INLINE void store(Vector value, float* to, Edge /*edge*/) { hn::StoreU(value, Floats(), to); }
 
 #endif
@@ -145,12 +145,19 @@ class TileOfSums {
     }
   }
 
-  // `channels` counts from the tile's first one to the last that exists.
+  HWY_INLINE static Vector load_from_row(const auto* row, int vector, Edge edge) {
+    return vector == kLast ? load(row + vector * kWidth, edge) : load(row + vector * kWidth);
+  }
+
+  // In both, `channels` counts from the tile's first one to the last that exists.
+  HWY_INLINE static Edge edge_for(int64_t channels) {
+    return edge_of(channels - int64_t{kLast} * kWidth);
+  }
   HWY_INLINE void finish(const Destination& to, int64_t channels) {
     using enum Finish::Action;
     const Finish& finish = *to.finish;
     const Place place{to.pixel * finish.pixel_step + to.channel, finish.pixel_step,
-                      edge_of(channels - int64_t{kLast} * kWidth)};
+                      edge_for(channels)};
     for (const Finish::Step& step : std::span(finish.steps.data(), finish.count)) {
       const Vector bound = hn::Set(Floats(), step.bound);
       if (step.action == kRaiseToBound) {
@@ -193,9 +200,6 @@ class TileOfSums {
 #if HWY_TARGET <= HWY_AVX3
     value = rounded(value);
 #endif
-  }
-  HWY_INLINE static Vector load_from_row(const auto* row, int vector, Edge edge) {
-    return vector == kLast ? load(row + vector * kWidth, edge) : load(row + vector * kWidth);
   }
 
   HWY_INLINE void apply_row(const Finish::Step& step, int64_t channel, Edge edge) {

@@ -66,7 +66,7 @@ CudnnGraph describe_conv(const Problem& problem) {
     graph.add(convolution(kGradInput, conv.options, result, second, first));
   } else if (conv.direction == ConvGeometry::Direction::kGradWeight) {
     graph.add(convolution(kGradWeight, conv.options, second, result, first));
-  } else if (conv.has_bias) {
+  } else if (conv.bias) {
     const CudnnTensor unbiased = graph.intermediate(result.axes);
     graph.add(convolution(kForward, conv.options, first, second, unbiased));
     const TensorType bias(conv.input.dtype(), {1, conv.output.dim(1), 1, 1});
