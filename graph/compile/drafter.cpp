@@ -75,6 +75,10 @@ Graph Drafter::with_fused_convolutions(const Graph& graph, const WorkspaceRoom& 
     for (const auto& [of_input, of_weight] : find_gradient_pairs(tentative)) {
       for (const NodeId id : {of_input, of_weight})
         paired.insert(as_timed({tentative.nodes[id].op})[0].text());
+      // For a library, the forward pass would store an input that a pair may not hold.
+      const auto& op = tentative.nodes[of_input].op.get<Contraction>();
+      const ConvGeometry conv(op.conv, op.conv_inputs);
+      paired.insert(Problem{Conv{conv.options}, {conv.input, conv.weight}}.text());
     }
   }
   for (KernelTask& task : tasks.distinct) {

@@ -25,7 +25,7 @@ struct Problem {
   bool has_steady_weight = false;
   // The `Contraction` that a kernel which fuses would run in its place, for fast-run to time.
   std::optional<Op> with_loops;
-  // If both of its layer's gradients fuse, they will share one kernel, which no timing shows.
+  // If all of its layer fuses, the two gradients will share one kernel, which no timing shows.
   bool would_be_paired = false;
   // A library may leave out the kernels that it keeps in reserve, which are slow to make or to run.
   bool skips_reserves = false;

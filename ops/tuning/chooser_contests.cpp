@@ -111,7 +111,7 @@ bool KernelChooser::charge_for_loops(const Problem& timed, std::vector<Trial>& t
   };
   if (timed.would_be_paired && own->seconds < library->seconds * kLeadOverAPair) {
     return for_libraries(
-        [](Trial& trial) { trial.rejection = "it cannot share a kernel with the other gradient"; });
+        [](Trial& trial) { trial.rejection = "it would keep the layer's two gradients apart"; });
   }
   if (entrants.apart.size() == 1) return true;
   if (own->seconds < library->seconds * kLeadWorthAContest) {

@@ -233,6 +233,13 @@ TEST_P(OwnConvolutions, MatchOneDnnWhenADepthwiseFilterSlides) {
   }
 }
 
+TEST_P(OwnConvolutions, MatchOneDnnWhenADepthwiseSourceIsTooLargeForTheCaches) {
+  const ConvOptions options{{2, 2}, {1, 1, 1, 1}, {1, 1}, 200};
+  const Problem forward =
+      all_directions(nhwc({2, 200, 103, 105}), nhwc({200, 1, 3, 3}), options)[0];
+  EXPECT_THAT(check(forward, 2), testing::ElementsAre("depthwise"));
+}
+
 TEST_P(OwnConvolutions, MatchOneDnnWhenGrouped) {
   for (uint64_t seed = 0; seed < random_case_count(50); ++seed) {
     Random random{seed};

@@ -9,6 +9,8 @@ constexpr int64_t kStepFloats = 4 << 10;
 // Neighbouring bands both read the lines between them.
 constexpr int64_t kLeastLines = 7;
 constexpr int64_t kLinesInSlide = 32;
+// A larger source is taken to come from memory, where whole lines are read fastest.
+constexpr int64_t kCachedBytes = 16 << 20;
 
 // It lacks only what says how the source lies.
 std::optional<simd::Slide> slide_of(const Job& job, const WindowAxis& height,
@@ -76,6 +78,7 @@ Bands::Bands(const Job& job)
   list_runs();
   if (!slide_) return;
   slide_->source_step = pixel_floats_;
+  slide_->fetches_ahead = plain_source_ && job.op.conv_inputs[0].bytes() > kCachedBytes;
   slide_->chunk_step = filter_floats(1);
   slide_->is_source_bf16 = plain_source_ && job.geometry.weight.dtype() == DType::kBF16;
 }
@@ -131,8 +134,9 @@ void Bands::slide(Range band, Range lines, int64_t channels, const void* source,
   std::array<simd::SourceLines, kLinesInSlide> needed;
   int64_t top = lines.begin / target_.height * source_.height - source_lines(band).begin;
   int64_t line = lines.begin % target_.height;
-  for (int64_t left = lines.size(); left > 0; left -= kLinesInSlide) {
-    const std::span some = std::span(needed).first(std::min(left, kLinesInSlide));
+  const int64_t at_once = reads_from_memory() ? 1 : kLinesInSlide;
+  for (int64_t left = lines.size(); left > 0; left -= at_once) {
+    const std::span some = std::span(needed).first(std::min(left, at_once));
     for (simd::SourceLines& each : some) {
       const int64_t start = line * height_.stride + height_.reach.begin;
       const Range inside = Range{start, start + height_.most_taps}.within({0, source_.height});
@@ -145,7 +149,7 @@ void Bands::slide(Range band, Range lines, int64_t channels, const void* source,
       }
     }
     simd::slide_filter(*slide_, some, channels, source, filter, destination);
-    destination.pixel += kLinesInSlide * target_.width;
+    destination.pixel += at_once * target_.width;
   }
 }
 

@@ -52,6 +52,7 @@ class Bands {
   void slide(Range band, Range lines, int64_t channels, const void* source, const float* filter,
              simd::Destination destination) const;
   bool reads_in_place() const { return plain_source_.has_value(); }
+  bool reads_from_memory() const { return slide_ && slide_->fetches_ahead; }
 
   PixelLoop reader(const Job& job) const;
   // Gives the source of a band, which it puts in `scratch` only if it has to.

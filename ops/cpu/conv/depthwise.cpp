@@ -62,7 +62,9 @@ class Depthwise final : public Kernel, Plan {
   }
 
   void run(const KernelArgs& args) override {
-    const int64_t at_once = finisher_ && bands.reads_in_place() ? kChunksInPlace : 1;
+    const int64_t at_once = !finisher_ || !bands.reads_in_place() ? 1
+                            : bands.reads_from_memory()           ? split.panels
+                                                                  : kChunksInPlace;
     if (weight_sums) weight_sums->clear(args);
     tasks.run(
         static_cast<const Plan&>(*this), epilogue_, args, [&](const TargetTasks::Context& context) {

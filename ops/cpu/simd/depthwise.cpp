@@ -162,6 +162,32 @@ void slide_columns(const SlidingTask& task, int64_t column, uint32_t pixels, int
   if (first < end) kByPixels[pixels - 1](task, column, first, end);
 }
 
+void fetch_next_line(const SlidingTask& task, int64_t column, int64_t pixels) {
+  constexpr int64_t kLineBytes = 64;
+  const auto fetch = [&](const void* image, int64_t first, int64_t count, int64_t step,
+                         bool is_bf16) {
+    const int64_t size = is_bf16 ? sizeof(Half) : sizeof(float);
+    for (int64_t pixel = 0; pixel < count; ++pixel) {
+      const std::byte* start = static_cast<const std::byte*>(image) + (first + pixel * step) * size;
+      for (int64_t at = 0; at < task.channels * size; at += kLineBytes)
+        __builtin_prefetch(start + at, 0, 2);
+    }
+  };
+  const Slide& slide = task.slide;
+  const SourceLines& last = task.lines.back();
+  for (int64_t line = last.count; line < last.count + slide.stride; ++line) {
+    fetch(
+        task.source,
+        last.first.source + (line * slide.source_width + column * slide.stride) * slide.source_step,
+        pixels * slide.stride, slide.source_step, slide.is_source_bf16);
+  }
+  const auto& [finish, pixel, channel] = task.destination;
+  fetch(
+      finish->target,
+      (pixel + std::ssize(task.lines) * slide.target_width + column) * finish->pixel_step + channel,
+      pixels, finish->pixel_step, finish->target_elements == Finish::Elements::kBF16);
+}
+
 void slide_in_target(const Slide& slide, std::span<const SourceLines> lines, int64_t channels,
                      const void* source, const float* filter, const Destination& destination) {
   const SlidingTask task{slide, lines, source, filter, destination, channels};
@@ -172,6 +198,7 @@ void slide_in_target(const Slide& slide, std::span<const SourceLines> lines, int
   const uint32_t tiles = (width + kMostSliding - 1) / kMostSliding;
   for (uint32_t tile = 0, column = 0; tile < tiles; ++tile) {
     const uint32_t pixels = width / tiles + (tile < width % tiles ? 1 : 0);
+    if (slide.fetches_ahead) fetch_next_line(task, column, pixels);
     if constexpr (kWidth == 16) slide_columns<2>(task, column, pixels, 0, in_twos);
     if constexpr (kWidth >= 8) slide_columns<1>(task, column, pixels, in_twos, end);
     column += pixels;

@@ -53,6 +53,8 @@ struct Slide {
   int64_t tap_step;
   int64_t chunk_step;
   bool is_source_bf16;
+  // The images come from memory, so each tile fetches what the one below it will need.
+  bool fetches_ahead;
 };
 
 // The lines of the source that one of the target needs, by the first and its taps.
