@@ -1,6 +1,5 @@
 #include "runtime/host.h"
 
-#include <immintrin.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -127,12 +126,12 @@ const std::string& cpu_model() {
   return model;
 }
 
-__attribute__((target("clflushopt"))) void evict(std::span<const std::byte> memory) {
+void evict(std::span<const std::byte> memory) {
   constexpr size_t kLineBytes = 64;
   if (__builtin_cpu_supports("clflushopt") == 0) return;
   for (size_t at = 0; at < memory.size(); at += kLineBytes)
-    _mm_clflushopt(const_cast<std::byte*>(&memory[at]));
-  _mm_mfence();
+    asm volatile("clflushopt %0" : : "m"(memory[at]));
+  asm volatile("mfence" ::: "memory");
 }
 
 }  // namespace tandem

@@ -21,6 +21,19 @@ bool may_take_loops(const Node& node) {
   return is_one_of<Conv, ConvGradInput, ConvGradWeight, MatMul>(node.op);
 }
 
+// The forward pass is among them: for a library it would store an input that a pair may not hold.
+std::unordered_set<std::string> problems_of_pairs(const Graph& fused) {
+  std::unordered_set<std::string> texts;
+  for (const auto& [of_input, of_weight] : find_gradient_pairs(fused)) {
+    for (const NodeId id : {of_input, of_weight})
+      texts.insert(as_timed({fused.nodes[id].op})[0].text());
+    const auto& op = fused.nodes[of_input].op.get<Contraction>();
+    const ConvGeometry conv(op.conv, op.conv_inputs);
+    texts.insert(Problem{Conv{conv.options}, {conv.input, conv.weight}}.text());
+  }
+  return texts;
+}
+
 }  // namespace
 
 void Drafter::timed(double& total, const std::function<void()>& work) const {
@@ -70,17 +83,8 @@ Graph Drafter::with_fused_convolutions(const Graph& graph, const WorkspaceRoom& 
     if (is_one_of<Contraction>(node.op))
       with_loops.try_emplace(as_timed({node.op})[0].text(), node.op);
   }
-  std::unordered_set<std::string> paired;
-  if (!saver_.options().quantize) {
-    for (const auto& [of_input, of_weight] : find_gradient_pairs(tentative)) {
-      for (const NodeId id : {of_input, of_weight})
-        paired.insert(as_timed({tentative.nodes[id].op})[0].text());
-      // For a library, the forward pass would store an input that a pair may not hold.
-      const auto& op = tentative.nodes[of_input].op.get<Contraction>();
-      const ConvGeometry conv(op.conv, op.conv_inputs);
-      paired.insert(Problem{Conv{conv.options}, {conv.input, conv.weight}}.text());
-    }
-  }
+  const std::unordered_set<std::string> paired =
+      saver_.options().quantize ? std::unordered_set<std::string>() : problems_of_pairs(tentative);
   for (KernelTask& task : tasks.distinct) {
     const std::string key = Problem{task.problem.op, task.problem.inputs}.text();
     task.problem.would_be_paired = paired.contains(key);

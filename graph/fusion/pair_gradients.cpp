@@ -22,8 +22,10 @@ std::optional<std::string> key_of(const Node& node, const Contraction& op) {
     return std::nullopt;
   // One that stores has left the other to read what it stored.
   if (op.prologues[0].stores.size() != 1) return std::nullopt;
-  return fmt::format("{} {} {} {} {}", Op(Conv{geometry.options}).text(), geometry.input,
-                     geometry.weight, op.algorithm, with_value_numbers(op.prologues[0], node));
+  // The phase keeps a transposed convolution's forward pass apart from its weight's gradient.
+  return fmt::format("{} {} {} {} {} {}", node.origin.phase, Op(Conv{geometry.options}).text(),
+                     geometry.input, geometry.weight, op.algorithm,
+                     with_value_numbers(op.prologues[0], node));
 }
 
 bool adds_little(const Graph& graph, const Node& of_input, const Node& of_weight) {

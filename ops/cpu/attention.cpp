@@ -5,7 +5,6 @@
 #include "ops/cpu/conv/converted_copy.h"
 #include "ops/cpu/conv/job.h"
 #include "ops/cpu/conv/lookahead.h"
-#include "ops/cpu/conv/split.h"
 #include "ops/cpu/kernels.h"
 #include "ops/cpu/simd/halves.h"
 #include "ops/cpu/simd/softmax.h"
@@ -62,8 +61,10 @@ struct AttentionPlan {
         key_heads(op.operands[Attention::kKeys].shape[1]),
         keys(op.operands[Attention::kKeys].shape[2]),
         blocks(ceil_div(shape[2], kQueriesInBlock)),
-        // The gradient of a head's keys is one task's sum.
-        parts(op.is_gradient() ? 1 : conv::even_parts(shape[0] * key_heads, threads, 1, blocks)) {
+        // The gradient of a head's keys is one task's sum, and each part packs them again.
+        parts(op.is_gradient() || shape[0] * key_heads % threads == 0
+                  ? 1
+                  : std::min(blocks, ceil_div(4 * threads, shape[0] * key_heads))) {
     const int64_t widest = step_for(std::max(shape[3], op.result().shape[3]));
     const size_t more = op.is_gradient() ? 1 : 0;
     for (size_t i = 0; i < 2 + 2 * more; ++i) by_key.push_back(scratch.add<float>(keys * widest));

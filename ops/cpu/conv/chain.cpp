@@ -239,6 +239,7 @@ bool suits_bands(const Chain& chain, int threads) {
 Candidate chain_candidate(const Chain& chain, int threads, const TileCompiler& compile) {
   const Plan plan(chain, threads, compile);
   std::vector<std::string_view> names;
+  names.reserve(chain.links.size());
   for (const Chain::Link& link : chain.links) names.push_back(link.op.algorithm);
   return {.name = fmt::to_string(fmt::join(names, "+")),
           .workspace_bytes = threads * plan.scratch.bytes(),

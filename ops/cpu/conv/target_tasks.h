@@ -1,7 +1,5 @@
 #pragma once
 
-#include <xmmintrin.h>
-
 #include "ops/cpu/conv/pixel_loop.h"
 #include "ops/cpu/conv/split.h"
 #include "runtime/threads.h"
@@ -44,7 +42,7 @@ class TargetTasks {
       run_task(Context{args, plan.split[task], plan.split.run_of(task), filter,
                        scratches_.in(args.workspace) + thread * scratch_bytes_, totals});
       // Stores that bypass the caches are not ordered with the others.
-      _mm_sfence();
+      asm volatile("sfence" ::: "memory");
     });
     epilogue.finish_totals(args, totals_.in(args.workspace), plan.split.tasks());
   }
