@@ -38,6 +38,10 @@ endforeach()
 target_link_libraries(jit_tests PRIVATE ptx_emulator)
 find_package(hwy CONFIG REQUIRED)
 target_link_libraries(ops_tests PRIVATE hwy::hwy)
+# Without AVX-512, oneDNN computes bf16 in f32, and generated loops take other paths.
+add_test(NAME avx2.ops COMMAND ops_tests --gtest_filter=*OwnConvolutions*/AVX2)
+add_test(NAME avx2.graph COMMAND graph_tests --gtest_filter=Epilogues*:JoinedConvolutions*)
+set_tests_properties(avx2.ops avx2.graph PROPERTIES ENVIRONMENT ONEDNN_MAX_CPU_ISA=AVX2)
 # Some of them start the command.
 add_dependencies(integration_tests tandem_cli)
 
@@ -46,6 +50,7 @@ if(TANDEM_SANITIZE)
   file(GLOB sources CONFIGURE_DEPENDS integration/fuzz_test.cpp integration/borrow_test.cpp
        integration/data/*.cpp integration/formats/*.cpp ops/own_convolution_test.cpp
        ops/attention_test.cpp ops/backend_test.cpp ops/quantize_test.cpp ops/transcendentals_test.cpp
+       graph/epilogue_test.cpp graph/joined_convolutions_test.cpp
        profiler/files_test.cpp)
   add_executable(sanitized_core EXCLUDE_FROM_ALL ${sources})
   tandem_compile_together(sanitized_core)

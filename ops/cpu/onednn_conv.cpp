@@ -30,11 +30,6 @@ memory::desc image_desc(const TensorType& type, DType dtype, Tag tag) {
   return {type.shape(), onednn::data_type(dtype), tag};
 }
 
-memory::desc bias_desc(const ConvGeometry& conv) {
-  if (!conv.bias) return {};
-  return onednn::describe({onednn::compute_type(*conv.bias), {conv.weight.dim(0)}});
-}
-
 // Empty if oneDNN has nothing for these layouts. The gradients need the forward descriptor as a
 // hint, and `next_impl` reads it again, so the caller keeps it alive.
 dnnl::primitive_desc first_implementation(const ConvGeometry& conv, Tag input_tag, Tag output_tag,
@@ -43,7 +38,9 @@ dnnl::primitive_desc first_implementation(const ConvGeometry& conv, Tag input_ta
   const memory::desc x = image_desc(conv.input, dtype, input_tag);
   const memory::desc y = image_desc(conv.output, dtype, output_tag);
   const memory::desc weight = weight_desc(conv, dtype, /*as_stored=*/false);
-  const memory::desc bias = bias_desc(conv);
+  const memory::desc bias =
+      conv.bias ? onednn::describe({onednn::compute_type(*conv.bias), {conv.weight.dim(0)}})
+                : memory::desc();
   const auto& [stride, padding, dilation, groups] = conv.options;
   const memory::dims strides{stride[0], stride[1]};
   // oneDNN counts the gaps between taps.
@@ -83,7 +80,7 @@ std::vector<onednn::Binding> bindings(const ConvGeometry& conv) {
   std::vector all{input(DNNL_ARG_SRC, 0, x), input(DNNL_ARG_WEIGHTS, 1, weight),
                   output(DNNL_ARG_DST, 0, y)};
   if (conv.bias) {
-    all.push_back(input(DNNL_ARG_BIAS, 2, bias_desc(conv)));
+    all.push_back(input(DNNL_ARG_BIAS, 2, onednn::describe({*conv.bias, {conv.weight.dim(0)}})));
   }
   return all;
 }
