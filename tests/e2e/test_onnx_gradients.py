@@ -86,6 +86,8 @@ def weighted_loss(x):
     return each + functional.nll_loss(x, PLACES, weights, ignore_index=2)
 
 
+# For the layers' weights. With some, bf16 flips a ReLU, and with it a fifth of a gradient.
+torch.manual_seed(0)
 # The layer, the shape of a sample, and the opset if it takes the newer exporter.
 CASES = {
     "transposed": (nn.ConvTranspose2d(4, 6, 3, 2, 1, 1, groups=2), (4, 5, 4), None),
