@@ -14,9 +14,9 @@ namespace {
 
 using Nodes = std::vector<const Node*>;
 
-const Contraction* link_in(const Node* node, std::string_view algorithm) {
+bool is_link(const Node* node, std::string_view algorithm) {
   const auto* op = node != nullptr ? node->op.get_if<Contraction>() : nullptr;
-  return op != nullptr && op->algorithm == algorithm && Chain::can_link(*op) ? op : nullptr;
+  return op != nullptr && op->algorithm == algorithm && Chain::can_link(*op);
 }
 
 // Whether the reader's prologue takes the value as the image that it is.
@@ -57,16 +57,15 @@ std::map<const Node*, Nodes> find_chains(const Graph& graph) {
     return true;
   };
   for (const Node& node : graph.nodes) {
-    if (link_in(&node, "depthwise") == nullptr) continue;
+    if (!is_link(&node, "depthwise")) continue;
     Nodes nodes{&node};
     const Node* after = readers.only(node.outputs[0]);
-    if (link_in(after, "direct") != nullptr && takes_as_source(*after, node) &&
-        !chains.contains(after))
+    if (is_link(after, "direct") && takes_as_source(*after, node) && !chains.contains(after))
       nodes.push_back(after);
     Nodes longer = nodes;
     for (const ValueId input : node.inputs) {
       const Node* before = graph.producer(input);
-      if (link_in(before, "direct") != nullptr && readers.only(input) == &node &&
+      if (is_link(before, "direct") && readers.only(input) == &node &&
           takes_as_source(node, *before) && !chains.contains(before)) {
         longer.insert(longer.begin(), before);
         break;

@@ -24,8 +24,6 @@ struct Slice {
 };
 using Band = std::vector<Slice>;
 
-Job job_of(const Chain::Link& link) { return {link.op, 1}; }
-
 int64_t line_bytes(const Contraction& op) {
   const TensorType image = op.conv.infer(op.conv_inputs)[0];
   return op.outputs[0].bytes() / (image.dim(0) * image.dim(2));
@@ -170,7 +168,7 @@ class ChainKernel final : public Kernel, Plan {
   explicit ChainKernel(const Plan& plan) : Plan(plan) {
     for (const Algorithm& algorithm : algorithms) kernels_.push_back(algorithm.make());
     for (const Chain::Link& link : chain.links) {
-      const Job job = job_of(link);
+      const Job job(link.op, 1);
       Steps& steps = steps_.emplace_back(job.source.height, job.target.height, line_bytes(link.op));
       const auto note = [&](const LoopProgram& program, int64_t width, auto& line_bytes) {
         line_bytes.resize(link.inputs.size());
